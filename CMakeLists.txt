@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(opsmith VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# opsmith's time goes into LLVM and into generated code, so more than -O1 buys only a slower build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+
+include(cmake/Components.cmake)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/Llvm.cmake)
+
+enable_testing()
+# A folder may depend only on those before it.
+foreach(folder proto compiler schedules store tuner worker server client examples tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

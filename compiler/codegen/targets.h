@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "compiler/ir/target.h"
+
+namespace opsmith {
+
+// Takes "cpu" (this machine), "cpu:NAME" or "cuda:sm_NN". Plain "cuda" needs a device, so the
+// caller resolves it first. Throws InputError.
+Target parse_target(std::string_view name, int threads = 1);
+
+// The instruction set extensions that code for a CPU target may use and this machine lacks, such as
+// "avx512f, avx512vl". Empty if that code can run here.
+std::string missing_host_features(const Target& target);
+
+}  // namespace opsmith

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "compiler/graph/graph.h"
+#include "compiler/ir/definition.h"
+
+namespace opsmith {
+
+// One fused operator of a graph.
+struct Step {
+  // The task's canonical text, in the operator language. It does not depend on the user's names.
+  // Empty for a view: the one output is the one input's memory under another shape.
+  std::string task;
+  // Value ids, in the order of the definition's operands and results.
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  // All its inputs are constant, so it runs once, at load, and is not tuned.
+  bool at_load = false;
+};
+
+struct Partition {
+  // After folding and layout conversion. Its inputs, declared constants and outputs keep the names,
+  // types and order of the original's. Each output is a different value, written by a call-time
+  // step directly or through views.
+  Graph graph;
+  // In an order in which they can run.
+  std::vector<Step> steps;
+};
+
+// Folds, converts layouts and fuses. The steps never depend on the data of a large weight.
+Partition partition(Graph graph);
+
+struct TaskCount {
+  std::string task;
+  int count = 0;
+};
+
+// The distinct call-time tasks, in order of first use. With `ops` (the language's names or ONNX's),
+// only tasks that contain one of them; a name that matches nothing is an InputError that lists what
+// the graph has.
+std::vector<TaskCount> distinct_tasks(const Partition& partition,
+                                      const std::vector<std::string>& ops = {});
+
+struct Task {
+  std::string text;
+  // The operators in it, by the language's names.
+  std::vector<std::string> ops;
+  // Fused into as few kernels as possible: what templates schedule.
+  Definition definition;
+  // Operator by operator, with the same operands and results: what the reference evaluates.
+  Definition plain;
+};
+
+// Takes a step's text, or any expression or .op text as one task. Every read is proved to be inside
+// its tensor, so text from the network is safe to compile. Throws InputError.
+Task parse_task(const std::string& text);
+
+}  // namespace opsmith

@@ -1,0 +1,1 @@
+opsmith_library(ir opsmith_base)

@@ -1,0 +1,57 @@
+#include "compiler/ir/program.h"
+
+#include <set>
+
+#include "compiler/base/arithmetic.h"
+
+namespace opsmith {
+namespace {
+
+constexpr int64_t kLocalAlignment = 128;
+
+void collect_buffers(const Block& block, std::set<int>& buffers) {
+  for (const Stmt& stmt : block) {
+    if (const auto* loop = std::get_if<For>(&stmt.node)) {
+      collect_buffers(loop->body, buffers);
+    } else if (const auto* branch = std::get_if<If>(&stmt.node)) {
+      collect_buffers(branch->body, buffers);
+      collect_buffers(branch->otherwise, buffers);
+    } else if (const auto* let = std::get_if<Let>(&stmt.node)) {
+      collect_buffers(let->body, buffers);
+    } else if (const auto* store = std::get_if<Store>(&stmt.node)) {
+      buffers.insert(store->to.buffer);
+      visit(store->value, [&](const Expr& node) {
+        if (node->buffer >= 0) buffers.insert(node->buffer);
+      });
+    } else {
+      for (const Address& address : std::get<Call>(stmt.node).addresses)
+        buffers.insert(address.buffer);
+    }
+  }
+}
+
+}  // namespace
+
+int Routine::add_variable(std::string name) {
+  variables.push_back(std::move(name));
+  return static_cast<int>(variables.size()) - 1;
+}
+
+void finish_routine(Routine& routine, const std::vector<Buffer>& buffers) {
+  std::set<int> touched;
+  collect_buffers(routine.body, touched);
+  routine.parameters.clear();
+  routine.local_offsets.clear();
+  routine.local_bytes = 0;
+  for (int id : touched) {
+    const Buffer& buffer = buffers[id];
+    if (buffer.role == Role::local) {
+      routine.local_offsets[id] = routine.local_bytes;
+      routine.local_bytes += round_up(buffer.type.bytes(), kLocalAlignment);
+    } else if (buffer.role != Role::registers && buffer.role != Role::table) {
+      routine.parameters.push_back(id);
+    }
+  }
+}
+
+}  // namespace opsmith

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace opsmith {
+
+enum class Backend { cpu, cuda };
+
+// What code is generated for. Everything but `threads` and `allow_tf32` follows from the name, so
+// a coordinator and its workers agree on spaces and schedules. See compiler/codegen/targets.h.
+struct Target {
+  Backend backend = Backend::cpu;
+  // An LLVM CPU name, or "sm_90".
+  std::string arch;
+  // CPU threads; 1 for CUDA.
+  int threads = 1;
+  bool allow_tf32 = false;
+
+  // CPU.
+  bool aarch64 = false;
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  bool has_int8_dot = false;
+  bool has_bf16_dot = false;
+
+  // CUDA: 90 for sm_90, and the limits of that generation's largest chip.
+  int compute_capability = 0;
+  int multiprocessors = 0;
+  int64_t shared_bytes_per_block = 0;
+
+  // "cpu:znver4" or "cuda:sm_90".
+  std::string name() const { return (backend == Backend::cpu ? "cpu:" : "cuda:") + arch; }
+};
+
+}  // namespace opsmith

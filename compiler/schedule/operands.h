@@ -1,0 +1,21 @@
+#pragma once
+
+#include "compiler/ir/definition.h"
+
+namespace opsmith {
+
+// The parts of a kernel's body that can be staged: the two factors of a sum of products, each
+// without its widening cast. Any other kernel has none.
+std::vector<Expr> operands_of(const Kernel& kernel);
+
+// Whether `expr` reads nothing that changes from call to call.
+bool is_known_at_load(const Definition& definition, const Expr& expr);
+
+// The axes that index a table. A schedule must unroll them whole.
+std::vector<int> table_axes(const Definition& definition, const Kernel& kernel);
+
+// The row-major position of each element that `expr` reads, tables and gathers aside.
+std::vector<Index> read_positions(const Definition& definition, const Expr& expr);
+Index store_position(const Definition& definition, const Kernel& kernel);
+
+}  // namespace opsmith

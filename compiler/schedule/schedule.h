@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/ir/definition.h"
+#include "compiler/ir/target.h"
+
+namespace opsmith {
+
+enum class LoopKind {
+  serial,
+  parallel,  // spread over CPU threads, or over CUDA blocks
+  thread,    // spread over the threads of a CUDA block
+  unroll,
+  vector,
+};
+
+// An axis's value is the sum, over its loops, of the loop's variable times its stride. The loops
+// may overshoot the axis: lowering skips those points.
+struct Loop {
+  int axis = 0;
+  int64_t extent = 1;
+  int64_t stride = 1;
+  LoopKind kind = LoopKind::serial;
+  bool operator==(const Loop&) const = default;
+};
+
+// Copies an operand (see `operands_of`) into a buffer that the enclosed loops index.
+struct Stage {
+  static constexpr int kAtLoad = -1;
+  int operand = 0;
+  // How many loops are outside the copy. A constant operand can instead be staged once, at load.
+  int depth = kAtLoad;
+  // More than one overlaps the next copy with the use of this one.
+  int buffers = 1;
+  bool operator==(const Stage&) const = default;
+};
+
+struct KernelSchedule {
+  // Outermost first.
+  std::vector<Loop> loops;
+  std::vector<Stage> stages;
+  // A row of the instruction table, or empty.
+  std::string instruction;
+  // Groups of neighbouring axes, each made into one before anything else; see `fuse_axes`.
+  std::vector<std::vector<int>> fused;
+  // CPU: fetch the next block of a constant operand while this one is in use.
+  bool prefetch = false;
+  bool operator==(const KernelSchedule&) const = default;
+};
+
+// Plain data: the log stores it, and it crosses the network.
+struct Schedule {
+  // The edge of a Winograd output tile (2 or 4), or 0 for the definition as it is.
+  int winograd_tile = 0;
+  // Cuts the largest reduction into this many partial results, which a second kernel combines.
+  int64_t split_k = 1;
+  // CPU: the kernels share one outer loop, which takes this many steps of their first axis at a
+  // time, so that temporaries stay in cache. 0 runs them one after another.
+  int64_t shared_block = 0;
+  // One for each kernel of `apply_algorithm`'s result.
+  std::vector<KernelSchedule> kernels;
+  bool operator==(const Schedule&) const = default;
+};
+
+// One line of JSON; equal schedules give equal text.
+std::string to_json(const Schedule& schedule);
+// Throws InputError.
+Schedule parse_schedule(std::string_view json);
+
+// The kernels that a schedule's loops refer to: `definition` after Winograd's algorithm, split-K
+// and the axis fusions of those kernels that the schedule lists so far. Temporaries that depend
+// only on constants become Role::prepared. Throws InputError if the schedule asks for what does not
+// apply.
+Definition apply_algorithm(const Definition& definition, const Schedule& schedule);
+
+}  // namespace opsmith

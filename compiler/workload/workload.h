@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/graph/graph.h"
+
+namespace opsmith {
+
+// What the user asked to work on, self-contained but for an ONNX model's external weights.
+struct Workload {
+  enum class Kind { expression, op_file, onnx };
+  Kind kind = Kind::expression;
+  // Shown in errors, and never opened.
+  std::string name;
+  // Source text, or a serialised model.
+  std::string content;
+  // Where external weights are. Without it no file is opened, and such weights have no data.
+  std::optional<std::filesystem::path> folder;
+  std::string rules_name;
+  std::string rules;
+  // From --dim and --shape.
+  std::map<std::string, int64_t> dims;
+  std::map<std::string, Shape> shapes;
+};
+
+// Every function here throws InputError.
+
+// `argument` is the path of an .onnx or .op file, or else an expression.
+Workload read_workload(const std::string& argument,
+                       const std::optional<std::filesystem::path>& rules_file = {});
+
+// The same workload as a coordinator needs it: the same tasks, no folder, and no large weights.
+Workload without_weights(const Workload& workload);
+
+// Parses or imports the workload and applies the user's rules.
+Graph load_graph(const Workload& workload);
+
+}  // namespace opsmith
