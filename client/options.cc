@@ -1,0 +1,143 @@
+#include "client/options.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <sstream>
+
+#include "compiler/base/error.h"
+#include "compiler/codegen/targets.h"
+#include "compiler/execute/bench.h"
+
+namespace opsmith {
+namespace {
+
+constexpr int64_t kMostThreads = 1024;
+
+int64_t parse_extent(const std::string& text, const std::string& option, const std::string& whole) {
+  int64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end || value < 1) {
+    throw InputError(
+        fmt::format("{} {}: '{}' is not a positive whole number", option, whole, text));
+  }
+  return value;
+}
+
+template <typename Value>
+void bind(std::map<std::string, Value>& bound, const std::string& name, const Value& value,
+          const std::string& option) {
+  if (bound.emplace(name, value).first->second != value) {
+    throw InputError(fmt::format("{} gives '{}' two different values", option, name));
+  }
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> split_assignment(const std::string& text, SplitAt at,
+                                                     const std::string& option,
+                                                     const std::string& form) {
+  const size_t equals = at == SplitAt::first ? text.find('=') : text.rfind('=');
+  if (equals == std::string::npos || equals == 0 || equals + 1 == text.size()) {
+    throw InputError(fmt::format("{} takes {}, not '{}'", option, form, text));
+  }
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+void WorkloadOptions::declare(Command& command) {
+  command.argument("WORKLOAD", argument, "An .onnx file, an .op file, or one expression");
+  command.text("--rules", "FILE", rules, "Apply your operators and rewrite rules to the graph");
+  command.list("--dim", "NAME=N", dims, "Bind a symbolic dimension, such as batch=1");
+  command.repeated("--shape", "NAME=N,N,..", shapes, "Give an input's whole shape");
+}
+
+Workload WorkloadOptions::read() const {
+  Workload workload = rules.empty() ? read_workload(argument) : read_workload(argument, rules);
+  for (const std::string& dim : dims) {
+    const auto [name, value] = split_assignment(dim, SplitAt::last, "--dim", "NAME=N");
+    opsmith::bind(workload.dims, name, parse_extent(value, "--dim", dim), "--dim");
+  }
+  for (const std::string& text : shapes) {
+    const auto [name, value] = split_assignment(text, SplitAt::last, "--shape", "NAME=N,N,...");
+    Shape shape;
+    std::istringstream extents(value);
+    for (std::string extent; std::getline(extents, extent, ',');) {
+      shape.push_back(parse_extent(extent, "--shape", text));
+    }
+    opsmith::bind(workload.shapes, name, shape, "--shape");
+  }
+  return workload;
+}
+
+void TargetOptions::declare(Command& command) {
+  command.text("--target", "TARGET", target,
+               "cpu or cuda for the device at hand, or cpu:core-avx2, cuda:sm_90 and the like");
+  command.number("--threads", 1, kMostThreads, threads,
+                 "CPU threads (default: what affinity and the cgroup quota allow)");
+  command.flag("--tf32", tf32, "Let f32 products on CUDA round their operands to TF32");
+}
+
+Destination TargetOptions::resolve() const {
+  Destination destination;
+  if (target == "cpu" || target == "cuda") {
+    const Device device = open_device(target);
+    destination = {device.target, device.model};
+  } else {
+    destination.target = parse_target(target);
+  }
+  Target& resolved = destination.target;
+  if (resolved.backend == Backend::cpu) {
+    resolved.threads = threads > 0 ? static_cast<int>(threads) : open_device("cpu").target.threads;
+  } else {
+    resolved.allow_tf32 = tf32;
+  }
+  return destination;
+}
+
+void SpaceOptions::declare(Command& command) {
+  command.text("--template", "NAME", template_name, "Keep to one template: direct or winograd");
+  command.list("--config", "KNOB=VALUE,..", config, "Pin knobs; `opsmith tasks` lists them");
+}
+
+Config SpaceOptions::pins() const {
+  Config pins;
+  for (const std::string& pin : config) {
+    const auto [name, value] = split_assignment(pin, SplitAt::first, "--config", "KNOB=VALUE");
+    opsmith::bind(pins, name, value, "--config");
+  }
+  return pins;
+}
+
+void LogOptions::declare(Command& command) {
+  command.text("--log", "FILE", log, "The tuning log (default: opsmith.db)");
+  declare_server(command);
+}
+
+void LogOptions::declare_server(Command& command) {
+  command.text("--server", "HOST:PORT", server, "A running coordinator (or set OPSMITH_SERVER)");
+}
+
+std::string LogOptions::address() const {
+  if (!server.empty() && !log.empty()) {
+    throw InputError("give --log or --server, not both: a coordinator has its own log");
+  }
+  const char* variable = std::getenv("OPSMITH_SERVER");
+  return server.empty() && log.empty() && variable ? variable : server;
+}
+
+void declare_json(Command& command, bool& json) {
+  command.flag("--json", json, "Print one JSON document");
+}
+
+void declare_ops(Command& command, std::vector<std::string>& ops) {
+  command.list("--ops", "OP,..", ops, "Only tasks with one of these operators, as conv2d or Conv");
+}
+
+void declare_device_model(Command& command, std::string& device_model) {
+  command.text("--device-model", "NAME", device_model,
+               "Which workers or records, when several fit the target");
+}
+
+}  // namespace opsmith

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "client/command.h"
+#include "compiler/ir/target.h"
+#include "compiler/workload/workload.h"
+#include "schedules/space.h"
+
+// Options that several commands share. Functions that interpret them throw InputError.
+namespace opsmith {
+
+// The WORKLOAD argument, --rules, --dim and --shape.
+struct WorkloadOptions {
+  std::string argument;
+  std::string rules;
+  std::vector<std::string> dims;
+  std::vector<std::string> shapes;
+
+  void declare(Command& command);
+  Workload read() const;
+};
+
+// A target, and the model of device that it stands for.
+struct Destination {
+  Target target;
+  // Empty if any will do.
+  std::string device_model;
+};
+
+// --target, --threads and --tf32.
+struct TargetOptions {
+  std::string target = "cpu";
+  // 0 if not given.
+  int64_t threads = 0;
+  bool tf32 = false;
+
+  void declare(Command& command);
+  // "cpu" and "cuda" mean this machine's, and give its model; "cuda" opens the driver.
+  Destination resolve() const;
+};
+
+// --template and --config.
+struct SpaceOptions {
+  std::string template_name;
+  std::vector<std::string> config;
+
+  void declare(Command& command);
+  Config pins() const;
+};
+
+// --log and --server.
+struct LogOptions {
+  // Empty if not given.
+  std::string log;
+  std::string server;
+
+  void declare(Command& command);
+  // For commands that only talk to a coordinator.
+  void declare_server(Command& command);
+  // The coordinator's address, or empty to use `path()`. --log overrides OPSMITH_SERVER.
+  std::string address() const;
+  std::string path() const { return log.empty() ? "opsmith.db" : log; }
+};
+
+void declare_json(Command& command, bool& json);
+void declare_ops(Command& command, std::vector<std::string>& ops);
+void declare_device_model(Command& command, std::string& device_model);
+
+// Splits "NAME=VALUE" at its last '=', or its first. `option` and `form` word the error.
+enum class SplitAt { first, last };
+std::pair<std::string, std::string> split_assignment(const std::string& text, SplitAt at,
+                                                     const std::string& option,
+                                                     const std::string& form);
+
+}  // namespace opsmith
