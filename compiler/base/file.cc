@@ -1,0 +1,29 @@
+#include "compiler/base/file.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "compiler/base/error.h"
+
+namespace opsmith {
+
+std::string read_file(const std::filesystem::path& path, uintmax_t max_bytes) {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) throw InputError(fmt::format("cannot read {}: {}", path.string(), error.message()));
+  if (size > max_bytes) {
+    throw InputError(
+        fmt::format("{} has {} bytes, and the limit is {}", path.string(), size, max_bytes));
+  }
+  std::string bytes(size, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.read(bytes.data(), static_cast<std::streamsize>(size))) {
+    throw InputError(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
+  }
+  return bytes;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,1 @@
+opsmith_library(npy opsmith_base)

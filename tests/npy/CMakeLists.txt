@@ -1,0 +1,1 @@
+opsmith_test(npy opsmith_npy)
