@@ -50,6 +50,8 @@ struct Graph {
   // For the user to read: warnings, and how often each rule matched.
   std::vector<std::string> notices;
 
+  // Whether `op` is a built-in operator or one that a user declared.
+  bool knows(const std::string& op) const;
   // Throws InputError for a type past the limits.
   int add_value(Value value);
   // Checks the operands and attributes, infers the results, and returns their ids. Throws
