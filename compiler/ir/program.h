@@ -12,7 +12,7 @@ using Block = std::vector<Stmt>;
 
 struct For {
   // A vector loop runs its iterations at once, as the lanes of one vector, and holds no other
-  // vector loop and no Call.
+  // vector loop, no Let and no Call.
   enum class Kind { serial, unroll, vector };
   int variable = 0;
   int64_t extent = 1;

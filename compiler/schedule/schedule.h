@@ -42,7 +42,7 @@ struct KernelSchedule {
   std::vector<Stage> stages;
   // A row of the instruction table, or empty.
   std::string instruction;
-  // Groups of neighbouring axes, each made into one before anything else; see `fuse_axes`.
+  // Groups of axes, each made into one before anything else; see `fuse_axes`.
   std::vector<std::vector<int>> fused;
   // CPU: fetch the next block of a constant operand while this one is in use.
   bool prefetch = false;

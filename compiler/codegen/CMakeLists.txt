@@ -1,0 +1,1 @@
+opsmith_library(codegen opsmith_ir opsmith_llvm)

@@ -1,0 +1,94 @@
+#include "compiler/codegen/codegen.h"
+
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <stdexcept>
+
+#include "compiler/codegen/machine.h"
+#include "compiler/codegen/routine.h"
+
+namespace opsmith {
+namespace {
+
+// The schedule has made every decision, so a clean-up is all that is left; O3 takes several times
+// as long and gives the same speed.
+constexpr const char* kPasses =
+    "function(sroa<modify-cfg>,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa("
+    "licm),early-cse)";
+
+void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager call_graph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(call_graph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, call_graph, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, kPasses));
+  passes.run(module, modules);
+}
+
+std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
+                                           std::span<const Program> programs, const Target& target,
+                                           llvm::TargetMachine& machine) {
+  auto module = std::make_unique<llvm::Module>("opsmith", context);
+  module->setTargetTriple(machine.getTargetTriple().str());
+  module->setDataLayout(machine.createDataLayout());
+  const std::unique_ptr<Dialect> dialect = cpu_dialect(target);
+  for (size_t id = 0; id < programs.size(); ++id) {
+    const Program& program = programs[id];
+    for (size_t routine = 0; routine < program.routines.size(); ++routine) {
+      generate_routine(*module, *dialect, target, program.buffers, program.routines[routine],
+                       routine_symbol(id, routine));
+    }
+  }
+  std::string faults;
+  llvm::raw_string_ostream stream(faults);
+  if (llvm::verifyModule(*module, &stream))
+    throw std::logic_error("generated invalid LLVM IR: " + faults);
+  optimize(*module, machine);
+  return module;
+}
+
+}  // namespace
+
+std::string routine_symbol(size_t program, size_t routine) {
+  return "opsmith_task" + std::to_string(program) + "_" + std::to_string(routine);
+}
+
+std::unique_ptr<llvm::Module> generate_module(llvm::LLVMContext& context,
+                                              std::span<const Program> programs,
+                                              const Target& target) {
+  return build_module(context, programs, target, *make_target_machine(target));
+}
+
+std::string generate_code(std::span<const Program> programs, const Target& target,
+                          CodeFormat format) {
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::TargetMachine> machine = make_target_machine(target);
+  const std::unique_ptr<llvm::Module> module = build_module(context, programs, target, *machine);
+  llvm::SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  if (format == CodeFormat::llvm) {
+    module->print(stream, nullptr);
+  } else {
+    llvm::legacy::PassManager passes;
+    const auto file = format == CodeFormat::object ? llvm::CodeGenFileType::ObjectFile
+                                                   : llvm::CodeGenFileType::AssemblyFile;
+    if (machine->addPassesToEmitFile(passes, stream, nullptr, file)) {
+      throw std::logic_error(target.name() + " cannot write that format");
+    }
+    passes.run(*module);
+  }
+  return std::string(code);
+}
+
+}  // namespace opsmith

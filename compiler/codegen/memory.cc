@@ -1,0 +1,232 @@
+#include "compiler/codegen/memory.h"
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <bit>
+#include <numeric>
+#include <set>
+
+#include "compiler/codegen/arithmetic.h"
+
+namespace opsmith {
+namespace {
+
+using llvm::Align;
+using llvm::Value;
+
+constexpr int64_t kCudaAlignment = 16;
+constexpr int64_t kLocalAlignment = 64;
+
+bool is_consecutive(const std::vector<int64_t>& offsets) {
+  for (size_t lane = 0; lane < offsets.size(); ++lane) {
+    if (offsets[lane] != lane) return false;
+  }
+  return true;
+}
+
+bool is_true(Value* condition) {
+  const auto* known = llvm::dyn_cast<llvm::Constant>(condition);
+  return known != nullptr && known->isAllOnesValue();
+}
+
+bool is_mask(Value* condition) { return condition->getType()->isVectorTy(); }
+
+// Whether a lane is enabled, for a condition that is a scalar or a constant mask.
+bool lane_enabled(Value* condition, unsigned lane) {
+  return !is_mask(condition) ||
+         llvm::cast<llvm::Constant>(condition)->getAggregateElement(lane)->isOneValue();
+}
+
+}  // namespace
+
+llvm::Type* Memory::element_type(int buffer) const {
+  const DType type = buffers_[buffer].type.dtype;
+  return type == DType::boolean ? builder_.getInt8Ty() : value_type(builder_, type);
+}
+
+Value* Memory::to_value(int buffer, Value* stored) const {
+  return buffers_[buffer].type.dtype == DType::boolean ? builder_.CreateIsNotNull(stored) : stored;
+}
+
+uint64_t Memory::alignment(int buffer, const Index& position) const {
+  const int64_t size = byte_size(buffers_[buffer].type.dtype);
+  const Role role = buffers_[buffer].role;
+  const int64_t of_base = backend_ == Backend::cuda                        ? kCudaAlignment
+                          : role == Role::local || role == Role::registers ? kLocalAlignment
+                                                                           : size;
+  return std::gcd(of_base, position.common_factor() * size);
+}
+
+Value* Memory::base(int buffer) {
+  Value*& base = bases_[buffer];
+  if (base == nullptr) {
+    llvm::BasicBlock& entry = builder_.GetInsertBlock()->getParent()->getEntryBlock();
+    llvm::AllocaInst* array = llvm::IRBuilder<>(&entry, entry.begin())
+                                  .CreateAlloca(llvm::ArrayType::get(
+                                      element_type(buffer), buffers_[buffer].type.elements()));
+    array->setAlignment(Align(kLocalAlignment));
+    base = array;
+  }
+  return base;
+}
+
+// The constant is added last, so that unrolled accesses share one register and differ by
+// displacement.
+Value* Memory::pointer(int buffer, const Index& position) {
+  Value* pointer = base(buffer);
+  if (!position.is_constant()) {
+    pointer = builder_.CreateGEP(element_type(buffer), pointer,
+                                 indices_.value(position - position.constant()));
+  }
+  return builder_.CreateConstGEP1_64(element_type(buffer), pointer, position.constant());
+}
+
+Value* Memory::load_pointer_if(int buffer, Value* pointer, llvm::Type* type, uint64_t align,
+                               Value* enabled) {
+  if (is_true(enabled)) return builder_.CreateAlignedLoad(type, pointer, Align(align));
+  const auto bytes = static_cast<int64_t>(type->getPrimitiveSizeInBits().getFixedValue() / 8);
+  if (backend_ == Backend::cpu && bytes <= buffers_[buffer].type.bytes()) {
+    // Reading the buffer's start instead is cheaper than a branch.
+    return builder_.CreateAlignedLoad(type, builder_.CreateSelect(enabled, pointer, base(buffer)),
+                                      Align(align));
+  }
+  llvm::BasicBlock* before = builder_.GetInsertBlock();
+  auto* taken = llvm::BasicBlock::Create(builder_.getContext(), "", before->getParent());
+  auto* after = llvm::BasicBlock::Create(builder_.getContext(), "", before->getParent());
+  builder_.CreateCondBr(enabled, taken, after);
+  builder_.SetInsertPoint(taken);
+  Value* loaded = builder_.CreateAlignedLoad(type, pointer, Align(align));
+  builder_.CreateBr(after);
+  builder_.SetInsertPoint(after);
+  llvm::PHINode* result = builder_.CreatePHI(type, 2);
+  result->addIncoming(loaded, taken);
+  result->addIncoming(llvm::Constant::getNullValue(type), before);
+  return result;
+}
+
+Value* Memory::load_if(int buffer, const Index& position, llvm::Type* type, Value* enabled) {
+  return load_pointer_if(buffer, pointer(buffer, position), type, alignment(buffer, position),
+                         enabled);
+}
+
+// Lanes at constant distances, under a condition that is a scalar or a constant mask.
+Value* Memory::load_pattern(int buffer, const Index& first, const std::vector<int64_t>& offsets,
+                            Value* enabled) {
+  const auto lanes = static_cast<unsigned>(offsets.size());
+  std::set<int64_t> needed;
+  for (unsigned lane = 0; lane < lanes; ++lane) {
+    if (lane_enabled(enabled, lane)) needed.insert(offsets[lane]);
+  }
+  Value* condition = is_mask(enabled) ? builder_.getTrue() : enabled;
+  llvm::Type* element = element_type(buffer);
+  Value* source = llvm::Constant::getNullValue(llvm::FixedVectorType::get(element, lanes));
+  if (needed.empty()) return source;
+  const int64_t low = *needed.begin();
+  const int64_t span = *needed.rbegin() - low + 1;
+  // One wide load and a shuffle, or else one load for each distinct element.
+  const bool dense = backend_ == Backend::cpu && needed.size() > 2 && span <= 2 * int64_t{lanes};
+  if (dense) {
+    std::vector<llvm::Constant*> inside;
+    for (int64_t i = 0; i < std::bit_ceil<uint64_t>(span); ++i)
+      inside.push_back(builder_.getInt1(i < span));
+    Value* mask = llvm::ConstantVector::get(inside);
+    mask = builder_.CreateSelect(condition, mask, llvm::Constant::getNullValue(mask->getType()));
+    llvm::Type* window = mask->getType()->getWithNewType(element);
+    source = builder_.CreateMaskedLoad(window, pointer(buffer, first + low),
+                                       Align(alignment(buffer, first + low)), mask,
+                                       llvm::Constant::getNullValue(window));
+  } else {
+    uint64_t slot = 0;
+    for (int64_t offset : needed) {
+      source = builder_.CreateInsertElement(
+          source, load_if(buffer, first + offset, element, condition), slot++);
+    }
+  }
+  std::vector<int> picks;
+  for (int64_t offset : offsets) {
+    const auto found = needed.find(offset);
+    picks.push_back(
+        found == needed.end()
+            ? 0
+            : static_cast<int>(dense ? offset - low : std::distance(needed.begin(), found)));
+  }
+  return builder_.CreateShuffleVector(source, picks);
+}
+
+Value* Memory::load_lanes(int buffer, const Index& position, Value* enabled) {
+  const std::optional<std::vector<int64_t>> offsets = indices_.lane_offsets(position);
+  const Index first = indices_.at_lane(position, 0);
+  llvm::Type* type = llvm::FixedVectorType::get(element_type(buffer), indices_.lanes());
+  if (offsets && is_consecutive(*offsets)) {
+    if (!is_mask(enabled)) return load_if(buffer, first, type, enabled);
+    return builder_.CreateMaskedLoad(type, pointer(buffer, first), Align(alignment(buffer, first)),
+                                     enabled, llvm::Constant::getNullValue(type));
+  }
+  if (offsets && (!is_mask(enabled) || llvm::isa<llvm::Constant>(enabled))) {
+    return load_pattern(buffer, first, *offsets, enabled);
+  }
+  return nullptr;
+}
+
+Value* Memory::load(int buffer, const Index& position, const std::vector<Bound>& bounds) {
+  const bool safe = Bound{position, buffers_[buffer].type.elements()}.always();
+  const std::vector<Bound> needed = safe ? std::vector<Bound>() : bounds;
+  Value*& loaded = loaded_[buffer][{position, needed}];
+  if (loaded != nullptr) return loaded;
+  Value* enabled = indices_.all_hold(needed);
+  if (!indices_.varies(position)) {
+    if (is_mask(enabled)) enabled = builder_.CreateOrReduce(enabled);
+    return loaded = to_value(buffer, load_if(buffer, position, element_type(buffer), enabled));
+  }
+  Value* stored = load_lanes(buffer, position, enabled);
+  return loaded =
+             stored ? to_value(buffer, stored) : gather(buffer, indices_.value(position), enabled);
+}
+
+Value* Memory::gather(int buffer, Value* position, Value* enabled) {
+  llvm::Type* element = element_type(buffer);
+  const uint64_t align = byte_size(buffers_[buffer].type.dtype);
+  Value* pointer = builder_.CreateGEP(element, base(buffer), position);
+  if (!is_mask(position)) {
+    if (is_mask(enabled)) enabled = builder_.CreateOrReduce(enabled);
+    return to_value(buffer, load_pointer_if(buffer, pointer, element, align, enabled));
+  }
+  llvm::Type* type = position->getType()->getWithNewType(element);
+  return to_value(buffer,
+                  builder_.CreateMaskedGather(type, pointer, Align(align), indices_.spread(enabled),
+                                              llvm::Constant::getNullValue(type)));
+}
+
+void Memory::store(int buffer, const Index& position, Value* value,
+                   const std::vector<Bound>& bounds) {
+  loaded_.erase(buffer);
+  llvm::Type* element = element_type(buffer);
+  if (buffers_[buffer].type.dtype == DType::boolean) {
+    value = builder_.CreateZExt(value, value->getType()->getWithNewType(element));
+  }
+  const auto store_at = [&](const Index& where, Value* what) {
+    builder_.CreateAlignedStore(what, pointer(buffer, where), Align(alignment(buffer, where)));
+  };
+  if (!indices_.varies(position)) return store_at(position, value);
+
+  value = indices_.spread(value);
+  Value* enabled = indices_.all_hold(bounds);
+  const std::optional<std::vector<int64_t>> offsets = indices_.lane_offsets(position);
+  const Index first = indices_.at_lane(position, 0);
+  if (offsets && is_consecutive(*offsets)) {
+    if (is_true(enabled)) return store_at(first, value);
+    builder_.CreateMaskedStore(value, pointer(buffer, first), Align(alignment(buffer, first)),
+                               enabled);
+  } else if (llvm::isa<llvm::Constant>(enabled)) {
+    for (int lane = 0; lane < indices_.lanes(); ++lane) {
+      if (!lane_enabled(enabled, lane)) continue;
+      store_at(indices_.at_lane(position, lane), builder_.CreateExtractElement(value, lane));
+    }
+  } else {
+    builder_.CreateMaskedScatter(
+        value, builder_.CreateGEP(element, base(buffer), indices_.value(position)),
+        Align(byte_size(buffers_[buffer].type.dtype)), enabled);
+  }
+}
+
+}  // namespace opsmith

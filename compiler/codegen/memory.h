@@ -1,0 +1,52 @@
+#pragma once
+
+#include "compiler/codegen/indices.h"
+#include "compiler/ir/definition.h"
+#include "compiler/ir/target.h"
+
+namespace opsmith {
+
+// Turns accesses into the cheapest loads and stores that touch nothing outside a buffer. Positions
+// and bounds are resolved; an access need only be valid where its bounds hold.
+class Memory {
+ public:
+  Memory(llvm::IRBuilderBase& builder, Indices& indices, const std::vector<Buffer>& buffers,
+         Backend backend)
+      : builder_(builder), indices_(indices), buffers_(buffers), backend_(backend) {}
+
+  void place(int buffer, llvm::Value* base) { bases_[buffer] = base; }
+  // Allocates a register buffer on first use.
+  llvm::Value* base(int buffer);
+  llvm::Value* pointer(int buffer, const Index& position);
+
+  // The value is unspecified where a bound fails.
+  llvm::Value* load(int buffer, const Index& position, const std::vector<Bound>& bounds);
+  // `position` and `enabled` are values, scalar or vector. The result is unspecified where
+  // disabled.
+  llvm::Value* gather(int buffer, llvm::Value* position, llvm::Value* enabled);
+  // Every bound must vary by lane.
+  void store(int buffer, const Index& position, llvm::Value* value,
+             const std::vector<Bound>& bounds);
+  // Call when earlier loads may be stale or bypassed.
+  void forget() { loaded_.clear(); }
+
+ private:
+  llvm::Type* element_type(int buffer) const;
+  uint64_t alignment(int buffer, const Index& position) const;
+  llvm::Value* to_value(int buffer, llvm::Value* stored) const;
+  llvm::Value* load_if(int buffer, const Index& position, llvm::Type* type, llvm::Value* enabled);
+  llvm::Value* load_pointer_if(int buffer, llvm::Value* pointer, llvm::Type* type, uint64_t align,
+                               llvm::Value* enabled);
+  llvm::Value* load_lanes(int buffer, const Index& position, llvm::Value* enabled);
+  llvm::Value* load_pattern(int buffer, const Index& first, const std::vector<int64_t>& offsets,
+                            llvm::Value* enabled);
+
+  llvm::IRBuilderBase& builder_;
+  Indices& indices_;
+  const std::vector<Buffer>& buffers_;
+  Backend backend_;
+  std::map<int, llvm::Value*> bases_;
+  std::map<int, std::map<std::pair<Index, std::vector<Bound>>, llvm::Value*>> loaded_;
+};
+
+}  // namespace opsmith

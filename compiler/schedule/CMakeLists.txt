@@ -1,0 +1,1 @@
+opsmith_library(schedule opsmith_ir nlohmann_json::nlohmann_json)

@@ -1,0 +1,60 @@
+#include "compiler/schedule/operands.h"
+
+namespace opsmith {
+namespace {
+
+Expr without_widening(const Expr& expr) {
+  const bool widens =
+      expr->op == Op::cast && byte_size(expr->args[0]->type) < byte_size(expr->type);
+  return widens ? expr->args[0] : expr;
+}
+
+}  // namespace
+
+std::vector<Expr> operands_of(const Kernel& kernel) {
+  if (kernel.reducer != Reducer::sum || kernel.body->op != Op::mul) return {};
+  return {without_widening(kernel.body->args[0]), without_widening(kernel.body->args[1])};
+}
+
+bool is_known_at_load(const Definition& definition, const Expr& expr) {
+  bool known = true;
+  visit(expr, [&](const Expr& node) {
+    if (node->buffer < 0) return;
+    const Role role = definition.buffers[node->buffer].role;
+    known = known && (role == Role::constant || role == Role::prepared || role == Role::table);
+  });
+  return known;
+}
+
+std::vector<int> table_axes(const Definition& definition, const Kernel& kernel) {
+  std::vector<bool> indexes(kernel.axes.size());
+  const auto mark = [&](const Expr& node) {
+    if (node->op != Op::read || definition.buffers[node->buffer].role != Role::table) return;
+    for (int axis = 0; axis < indexes.size(); ++axis) {
+      if (uses(node, axis)) indexes[axis] = true;
+    }
+  };
+  if (kernel.body) visit(kernel.body, mark);
+  visit(kernel.epilogue, mark);
+  std::vector<int> axes;
+  for (int axis = 0; axis < indexes.size(); ++axis) {
+    if (indexes[axis]) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::vector<Index> read_positions(const Definition& definition, const Expr& expr) {
+  std::vector<Index> positions;
+  visit(expr, [&](const Expr& node) {
+    if (node->op != Op::read) return;
+    const Buffer& buffer = definition.buffers[node->buffer];
+    if (buffer.role != Role::table) positions.push_back(flatten(node->indices, buffer.type.shape));
+  });
+  return positions;
+}
+
+Index store_position(const Definition& definition, const Kernel& kernel) {
+  return flatten(kernel.store, definition.buffers[kernel.output].type.shape);
+}
+
+}  // namespace opsmith
