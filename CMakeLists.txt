@@ -11,6 +11,8 @@ endif()
 # opsmith's time goes into LLVM and into generated code, so more than -O1 buys only a slower build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+# libstdc++ 12's stable_sort calls a function that it deprecates itself.
+add_compile_options(-Wno-deprecated-declarations)
 
 include(cmake/Components.cmake)
 find_package(fmt REQUIRED)

@@ -1,0 +1,1 @@
+opsmith_library(lower opsmith_schedule)

@@ -1,0 +1,141 @@
+#include <fmt/format.h>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/lower/cpu_lower.h"
+#include "compiler/lower/cpu_stage.h"
+#include "compiler/lower/shared_block.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith {
+namespace {
+
+constexpr int64_t kMostLanes = 128;
+constexpr double kMostUnrolled = 1024;
+constexpr double kMostLocalElements = 1 << 22;
+constexpr double kMostPackedElements = 1LL << 32;
+
+bool is_inner(const Loop& loop) {
+  return loop.kind == LoopKind::unroll || loop.kind == LoopKind::vector;
+}
+
+std::optional<std::string> check_order(const Definition& definition, const Kernel& kernel,
+                                       const std::vector<Loop>& loops) {
+  const size_t tile = tile_start(kernel, loops);
+  std::vector<const Loop*> latest(kernel.axes.size());
+  for (size_t depth = 0; depth < loops.size(); ++depth) {
+    const Loop& loop = loops[depth];
+    const bool reduces = kernel.axes[loop.axis].reduces;
+    if (loop.kind == LoopKind::thread) return "a CPU has no thread loops";
+    if (loop.kind == LoopKind::parallel &&
+        (reduces || (depth > 0 && loops[depth - 1].kind != loop.kind))) {
+      return "parallel loops must come first and be spatial";
+    }
+    if (loop.kind == LoopKind::vector && (depth + 1 != loops.size() || loop.extent > kMostLanes)) {
+      return fmt::format("a vector loop must come last and have at most {} lanes", kMostLanes);
+    }
+    if (depth < tile && is_inner(loop)) return "only the tile's loops can be unrolled";
+    if (depth < tile && reduces &&
+        definition.buffers[kernel.output].type.dtype != kernel.body->type) {
+      return "partial results need an output of the accumulator's type";
+    }
+    const Loop*& outer = latest[loop.axis];
+    if (outer != nullptr ? outer->stride != loop.stride * loop.extent
+                         : loop.stride * loop.extent < kernel.axes[loop.axis].extent) {
+      return "an axis's loops must come in order of falling stride";
+    }
+    outer = &loop;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> check_registers(const Kernel& kernel, const std::vector<Loop>& loops,
+                                           const Target& target) {
+  double unrolled = 1;
+  double accumulators = 1;
+  for (const Loop& loop : loops) {
+    if (loop.kind == LoopKind::unroll) {
+      unrolled *= loop.extent;
+      if (!kernel.axes[loop.axis].reduces) accumulators *= loop.extent;
+    } else if (loop.kind == LoopKind::vector && kernel.body) {
+      accumulators *= ceil_div(loop.extent * 4, target.vector_bytes);
+    }
+  }
+  if (unrolled > kMostUnrolled) return fmt::format("the tile is unrolled {} times", unrolled);
+  if (!kernel.body) return std::nullopt;
+  // A tile of several rows keeps a row of vectors and one broadcast value beside its accumulators.
+  double operands = 2;
+  if (loops.size() > 1 && operands_of(kernel).size() == 2) {
+    const Loop& across = loops[loops.size() - 2];
+    if (across.kind == LoopKind::unroll && across.axis == loops.back().axis &&
+        across.extent < accumulators) {
+      operands = across.extent + 1;
+    }
+  }
+  if (accumulators + operands <= target.vector_registers) return std::nullopt;
+  return fmt::format("the tile needs {} of {} vector registers", accumulators + operands,
+                     target.vector_registers);
+}
+
+std::optional<std::string> check_stages(const Kernel& kernel, const KernelSchedule& schedule) {
+  for (const Stage& stage : schedule.stages) {
+    const bool at_load = stage.depth == Stage::kAtLoad;
+    if (stage.buffers != 1) return "a CPU stage has one buffer";
+    if (!at_load && (stage.depth > tile_start(kernel, schedule.loops) ||
+                     (stage.depth < schedule.loops.size() &&
+                      schedule.loops[stage.depth].kind == LoopKind::parallel))) {
+      return "a stage must be inside the parallel loops and outside the tile";
+    }
+    double elements = 1;
+    for (size_t depth : staged_loops(kernel, schedule, stage))
+      elements *= schedule.loops[depth].extent;
+    if (elements > (at_load ? kMostPackedElements : kMostLocalElements))
+      return "a staged operand is too large";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> check_sharing(const Definition& definition, const Schedule& schedule) {
+  const int64_t block = schedule.shared_block;
+  const std::optional<Definition> shared =
+      block > 0 && block < kMostLocalElements ? share_outer_loop(definition, block) : std::nullopt;
+  if (!shared) return "the kernels cannot share their outer loop";
+  double elements = 0;
+  for (size_t id = 0; id < shared->kernels.size(); ++id) {
+    const Kernel& kernel = shared->kernels[id];
+    const Buffer& output = shared->buffers[kernel.output];
+    if (output.role == Role::prepared) continue;
+    if (output.role == Role::local) elements += output.type.elements();
+    const std::vector<Loop>& loops = schedule.kernels[id].loops;
+    const Loop blocks{0, ceil_div(kernel.axes[0].extent, block), block, LoopKind::parallel};
+    if (loops.empty() || loops[0] != blocks ||
+        (loops.size() > 1 && loops[1].kind == LoopKind::parallel)) {
+      return "the shared loop must be each kernel's one parallel loop";
+    }
+  }
+  if (elements > kMostLocalElements) return "the shared block is too large";
+  return std::nullopt;
+}
+
+}  // namespace
+
+size_t tile_start(const Kernel& kernel, const std::vector<Loop>& loops) {
+  size_t start = loops.size();
+  while (start > 0 && (is_inner(loops[start - 1]) || kernel.axes[loops[start - 1].axis].reduces))
+    --start;
+  return start;
+}
+
+std::optional<std::string> check_cpu(const Definition& definition, const Schedule& schedule,
+                                     const Target& target) {
+  for (size_t id = 0; id < definition.kernels.size(); ++id) {
+    const Kernel& kernel = definition.kernels[id];
+    const KernelSchedule& plan = schedule.kernels[id];
+    if (!plan.instruction.empty()) return "unknown instruction " + plan.instruction;
+    if (auto reason = check_order(definition, kernel, plan.loops)) return reason;
+    if (auto reason = check_registers(kernel, plan.loops, target)) return reason;
+    if (auto reason = check_stages(kernel, plan)) return reason;
+  }
+  return schedule.shared_block != 0 ? check_sharing(definition, schedule) : std::nullopt;
+}
+
+}  // namespace opsmith

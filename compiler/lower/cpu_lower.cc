@@ -1,0 +1,71 @@
+#include "compiler/lower/cpu_lower.h"
+
+#include "compiler/lower/cpu_stage.h"
+#include "compiler/lower/cpu_tile.h"
+#include "compiler/lower/shared_block.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith {
+namespace {
+
+// Sets the first `count` loops' variables from the work item.
+Block spread_over_items(const LoopNest& nest, size_t count, Routine& routine, Block body) {
+  Shape extents;
+  std::vector<Bound> inside;
+  for (size_t depth = 0; depth < count; ++depth) {
+    const int axis = nest.loop(depth).axis;
+    extents.push_back(nest.loop(depth).extent);
+    inside.push_back({nest.offset(axis, 0, count), nest.kernel().axes[axis].extent});
+  }
+  routine.items = element_count(extents);
+  const std::vector<Index> values =
+      unflatten(Index::variable(Routine::kItem, routine.items), extents);
+  body = only_if(inside, std::move(body));
+  for (size_t depth = count; depth-- > 0;)
+    body = block_of({Let{nest.id(depth), values[depth], std::move(body)}});
+  return body;
+}
+
+// Appends the kernel to the routine's body.
+void lower_kernel(const Kernel& kernel, const KernelSchedule& schedule, const Target& target,
+                  Routine& routine, Program& program) {
+  const LoopNest nest(kernel, schedule, routine);
+  std::vector<Expr> staged(operands_of(kernel).size());
+  std::map<int, Block> fills;
+  for (const Stage& stage : schedule.stages) {
+    StagedOperand copy = stage_operand(nest, stage, target, routine, program);
+    staged[stage.operand] = copy.element;
+    append(fills[stage.depth], std::move(copy.fill));
+  }
+  Block body = lower_tile(nest, staged, routine, program);
+  int depth = static_cast<int>(tile_start(kernel, schedule.loops));
+  for (;; --depth) {
+    append(fills[depth], std::move(body));
+    body = std::move(fills[depth]);
+    if (depth == 0 || nest.loop(depth - 1).kind == LoopKind::parallel) break;
+    body = block_of(nest.around(depth - 1, std::move(body)));
+  }
+  append(routine.body, spread_over_items(nest, depth, routine, std::move(body)));
+}
+
+}  // namespace
+
+Program lower_cpu(const Definition& definition, const Schedule& schedule, const Target& target) {
+  const bool shares = schedule.shared_block != 0;
+  const Definition lowered =
+      shares ? *share_outer_loop(definition, schedule.shared_block) : definition;
+  Program program{lowered.buffers};
+  Routine shared;
+  for (size_t id = 0; id < lowered.kernels.size(); ++id) {
+    const Kernel& kernel = lowered.kernels[id];
+    Routine own{.at_load = lowered.buffers[kernel.output].role == Role::prepared};
+    const bool alone = own.at_load || !shares;
+    lower_kernel(kernel, schedule.kernels[id], target, alone ? own : shared, program);
+    if (alone) program.routines.push_back(std::move(own));
+  }
+  if (shares) program.routines.push_back(std::move(shared));
+  for (Routine& routine : program.routines) finish_routine(routine, program.buffers);
+  return program;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/ir/program.h"
+#include "compiler/schedule/schedule.h"
+
+// A CPU kernel's loops are, from the outside in: parallel loops over spatial axes, serial loops,
+// and the tile. The tile is the longest tail of the list in which every spatial loop is unrolled or
+// a vector; its results stay in registers while its reduction loops run. A reduction loop outside
+// the tile leaves partial results in the output. Only the last loop may be a vector, and an axis's
+// loops come in order of falling stride.
+//
+// These functions take `apply_algorithm`'s definition, and loops that cover their axes.
+namespace opsmith {
+
+// The position of the tile's first loop.
+size_t tile_start(const Kernel& kernel, const std::vector<Loop>& loops);
+
+std::optional<std::string> check_cpu(const Definition& definition, const Schedule& schedule,
+                                     const Target& target);
+Program lower_cpu(const Definition& definition, const Schedule& schedule, const Target& target);
+
+}  // namespace opsmith

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "compiler/ir/program.h"
+#include "compiler/schedule/schedule.h"
+
+namespace opsmith {
+
+// A scheduled kernel's loops as the variables of a routine. A depth is a position in the loop list.
+class LoopNest {
+ public:
+  LoopNest(const Kernel& kernel, const KernelSchedule& schedule, Routine& routine);
+
+  const Kernel& kernel() const { return kernel_; }
+  const KernelSchedule& schedule() const { return schedule_; }
+  const Loop& loop(size_t depth) const { return schedule_.loops[depth]; }
+  size_t size() const { return schedule_.loops.size(); }
+  bool reduces(size_t depth) const { return kernel_.axes[loop(depth).axis].reduces; }
+  int id(size_t depth) const { return ids_[depth]; }
+  Index variable(size_t depth) const { return Index::variable(id(depth), loop(depth).extent); }
+  // What the loops in [begin, end) add to an axis.
+  Index offset(int axis, size_t begin, size_t end) const;
+
+  // The loop at `depth` around `body`, cut short where it would start past the end of its axis.
+  Stmt around(size_t depth, Block body) const;
+  // The loops at `depths` around `body`, with each bound tested as soon as its variables are set.
+  Block around(const std::vector<size_t>& depths, const std::vector<Bound>& bounds,
+               Block body) const;
+
+ private:
+  const Kernel& kernel_;
+  const KernelSchedule& schedule_;
+  std::vector<int> ids_;
+};
+
+// `body` under those of the bounds that may fail.
+Block only_if(std::vector<Bound> bounds, Block body);
+// A block of one statement, which is moved rather than copied.
+Block block_of(Stmt stmt);
+void append(Block& block, Block more);
+
+}  // namespace opsmith

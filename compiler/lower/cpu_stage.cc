@@ -1,0 +1,170 @@
+#include "compiler/lower/cpu_stage.h"
+
+#include <algorithm>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith {
+namespace {
+
+constexpr int64_t kLineBytes = 64;
+// How far ahead to fetch an operand that is read only once.
+constexpr int64_t kStreamingBytes = 4096;
+
+// One dimension of a copy: neighbouring loops of one axis.
+struct Dim {
+  int axis = 0;
+  int64_t extent = 1;
+  int64_t stride = 1;
+  Index index;
+};
+
+// The copy is laid out in the order of use. An operand that is broadcast can be read in any order,
+// so there the axis along which it is contiguous goes last, and the copy moves whole vectors.
+std::vector<Dim> layout_of(const LoopNest& nest, const Stage& stage, const Expr& operand,
+                           const Program& program) {
+  std::vector<size_t> depths = staged_loops(nest.kernel(), nest.schedule(), stage);
+  if (stage.depth != Stage::kAtLoad && !depths.empty() &&
+      nest.loop(depths.back()).kind != LoopKind::vector) {
+    const std::vector<Index> positions = read_positions({program.buffers}, operand);
+    std::stable_partition(depths.begin(), depths.end(), [&](size_t depth) {
+      return positions.empty() || positions[0].stride(nest.loop(depth).axis) != 1;
+    });
+  }
+  std::vector<Dim> dims;
+  for (size_t depth : depths) {
+    const Loop& loop = nest.loop(depth);
+    if (dims.empty() || dims.back().axis != loop.axis) dims.push_back({loop.axis});
+    Dim& dim = dims.back();
+    dim = {loop.axis, dim.extent * loop.extent, loop.stride,
+           dim.index * loop.extent + nest.variable(depth)};
+  }
+  return dims;
+}
+
+// Loops over `dims`, the last in vectors, that copy the operand with its axes starting at `origin`.
+Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Dim>& dims,
+                 Substitution origin, int buffer, int64_t lanes, Routine& routine) {
+  std::vector<For> loops;
+  std::vector<Index> indices;
+  const auto add_loop = [&](const Dim& dim, int64_t extent, For::Kind kind) {
+    loops.push_back(
+        {routine.add_variable(kernel.axes[dim.axis].name + "'" + std::to_string(loops.size())),
+         extent, kind});
+    return Index::variable(loops.back().variable, extent);
+  };
+  for (const Dim& dim : dims) {
+    const int64_t width = &dim == &dims.back() ? std::min(lanes, dim.extent) : 1;
+    const int64_t steps = ceil_div(dim.extent, width);
+    Index index =
+        add_loop(dim, steps, width > 1 && steps <= 4 ? For::Kind::unroll : For::Kind::serial) *
+        width;
+    if (width > 1) index = index + add_loop(dim, width, For::Kind::vector);
+    origin[dim.axis] = origin[dim.axis] + index * dim.stride;
+    indices.push_back(index);
+  }
+  std::vector<Bound> inside;
+  for (const auto& [axis, value] : origin) inside.push_back({value, kernel.axes[axis].extent});
+  Block body = block_of({Store{
+      {buffer, indices}, guard(inside, substitute(operand, origin), constant(operand->type, 0))}});
+  if (!dims.empty()) body = only_if({{indices.back(), dims.back().extent}}, std::move(body));
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
+    loop->body = std::move(body);
+    body = block_of({std::move(*loop)});
+  }
+  return body;
+}
+
+std::string source_name(const Expr& operand, const Program& program) {
+  std::string name;
+  visit(operand, [&](const Expr& node) {
+    if (node->buffer >= 0) name = program.buffers[node->buffer].name;
+  });
+  return name;
+}
+
+}  // namespace
+
+std::vector<size_t> staged_loops(const Kernel& kernel, const KernelSchedule& schedule,
+                                 const Stage& stage) {
+  const Expr operand = operands_of(kernel)[stage.operand];
+  std::vector<size_t> depths;
+  for (size_t depth = std::max(stage.depth, 0); depth < schedule.loops.size(); ++depth) {
+    const Loop& loop = schedule.loops[depth];
+    if (loop.extent > 1 && uses(operand, loop.axis)) depths.push_back(depth);
+  }
+  return depths;
+}
+
+StagedOperand stage_operand(const LoopNest& nest, const Stage& stage, const Target& target,
+                            Routine& routine, Program& program) {
+  const Kernel& kernel = nest.kernel();
+  const Expr operand = operands_of(kernel)[stage.operand];
+  const std::vector<Dim> dims = layout_of(nest, stage, operand, program);
+  const bool at_load = stage.depth == Stage::kAtLoad;
+
+  Buffer copy{source_name(operand, program) + (at_load ? ".packed" : ".staged"),
+              {operand->type},
+              at_load ? Role::prepared : Role::local};
+  std::vector<Index> indices;
+  for (const Dim& dim : dims) {
+    copy.type.shape.push_back(dim.extent);
+    indices.push_back(dim.index);
+  }
+  const int buffer = static_cast<int>(program.buffers.size());
+  program.buffers.push_back(std::move(copy));
+
+  Substitution origin;
+  for (int axis = 0; axis < kernel.axes.size(); ++axis) {
+    if (uses(operand, axis)) origin[axis] = nest.offset(axis, 0, std::max(stage.depth, 0));
+  }
+  const int64_t lanes = target.vector_bytes / 4;
+  StagedOperand staged{read(operand->type, buffer, indices)};
+  if (at_load) {
+    Routine packing{.at_load = true};
+    packing.body = copy_loops(kernel, operand, dims, origin, buffer, lanes, packing);
+    program.routines.push_back(std::move(packing));
+  } else {
+    staged.fill = copy_loops(kernel, operand, dims, origin, buffer, lanes, routine);
+  }
+  return staged;
+}
+
+Block prefetch_ahead(const LoopNest& nest, size_t depth, const Stage& stage, const Expr& element,
+                     const Program& program) {
+  const std::vector<size_t> indexing = staged_loops(nest.kernel(), nest.schedule(), stage);
+  const TensorType& type = program.buffers[element->buffer].type;
+  if (indexing.empty()) return {};
+  // A block is what lies inside the outermost loop that goes over the same elements again.
+  size_t reuse = indexing[0];
+  while (reuse <= depth &&
+         (nest.loop(reuse).extent == 1 || std::count(indexing.begin(), indexing.end(), reuse) != 0))
+    ++reuse;
+  Substitution block_start;
+  int64_t block = 1;
+  for (size_t inner : indexing) {
+    if (inner < reuse) continue;
+    block_start[nest.id(inner)] = 0;
+    block *= nest.loop(inner).extent;
+  }
+  Index step;
+  int64_t steps = 1;
+  for (size_t inner = reuse; inner <= depth; ++inner) {
+    step = step * nest.loop(inner).extent + nest.variable(inner);
+    steps *= nest.loop(inner).extent;
+  }
+  const int size = byte_size(type.dtype);
+  const int64_t pace = ceil_div(block, steps);
+  const Index next = flatten(element->indices, type.shape).substitute(block_start) +
+                     std::max(block, kStreamingBytes / size) + step * pace;
+  Block calls;
+  for (int64_t ahead = 0; ahead < pace; ahead += kLineBytes / size) {
+    std::vector<Index> indices(type.shape.size());
+    indices.back() = next + ahead;
+    calls.push_back({Call{"prefetch", {{element->buffer, indices}}}});
+  }
+  return calls;
+}
+
+}  // namespace opsmith

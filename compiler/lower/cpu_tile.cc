@@ -1,0 +1,287 @@
+#include "compiler/lower/cpu_tile.h"
+
+#include <algorithm>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/lower/cpu_lower.h"
+#include "compiler/lower/cpu_stage.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith {
+namespace {
+
+// These keep the code small. A tile without its own copy tests its bounds at run time.
+constexpr int64_t kMostBorderTiles = 2;
+constexpr int64_t kMostCopies = 12;
+
+class TileLowering {
+ public:
+  TileLowering(const LoopNest& nest, const std::vector<Expr>& staged, Routine& routine,
+               Program& program)
+      : nest_(nest),
+        kernel_(nest.kernel()),
+        staged_(staged),
+        routine_(routine),
+        program_(program),
+        start_(tile_start(kernel_, nest.schedule().loops)) {
+    for (size_t depth = start_; depth < nest.size(); ++depth) {
+      all_.push_back(depth);
+      if (!nest.reduces(depth)) spatial_.push_back(depth);
+      if (nest.loop(depth).kind == LoopKind::vector && nest.loop(depth).extent > 1) vector_ = depth;
+    }
+    if (!kernel_.body) return;
+    held_ = spatial_;
+    if (reduces_lanes()) held_.push_back(*vector_);
+    accumulator_ = add_registers("acc", held_);
+    result_ = reduces_lanes() ? add_registers("total", spatial_) : accumulator_;
+  }
+
+  Block build() {
+    Substitution at;
+    for (int axis = 0; axis < kernel_.axes.size(); ++axis)
+      at[axis] = nest_.offset(axis, 0, nest_.size());
+    return specialize(0, at, 1);
+  }
+
+ private:
+  bool reduces_lanes() const { return vector_ && nest_.reduces(*vector_); }
+  bool varies_by_lane(const Bound& bound) const {
+    return vector_ && bound.index.uses(nest_.id(*vector_));
+  }
+  static Expr load(const Address& address, DType type) {
+    return read(type, address.buffer, address.indices);
+  }
+
+  Address add_registers(const std::string& name, const std::vector<size_t>& depths) {
+    Address address{static_cast<int>(program_.buffers.size())};
+    Buffer buffer{name, {kernel_.body->type}, Role::registers};
+    for (size_t depth : depths) {
+      buffer.type.shape.push_back(nest_.loop(depth).extent);
+      address.indices.push_back(nest_.variable(depth));
+    }
+    program_.buffers.push_back(std::move(buffer));
+    return address;
+  }
+
+  // The bounds that depend on no spatial axis but `axis`.
+  std::vector<Bound> bounds_along(int axis) const {
+    std::vector<Bound> bounds;
+    const auto see = [&](const Expr& node) {
+      bounds.insert(bounds.end(), node->bounds.begin(), node->bounds.end());
+    };
+    const std::vector<Expr> operands = operands_of(kernel_);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!staged_[i]) visit(operands[i], see);
+    }
+    if (operands.empty() && kernel_.body) visit(kernel_.body, see);
+    visit(kernel_.epilogue, see);
+    std::erase_if(bounds, [&](const Bound& bound) {
+      for (int other = 0; other < kernel_.axes.size(); ++other) {
+        if (!kernel_.axes[other].reduces && bound.index.uses(other) != (other == axis)) return true;
+      }
+      return false;
+    });
+    return bounds;
+  }
+
+  // The run of tiles along an axis in which its bounds hold; all but a few at each end, or else
+  // every whole tile.
+  Range interior(int axis, int64_t width) const {
+    const int64_t extent = kernel_.axes[axis].extent;
+    const std::vector<Bound> bounds = bounds_along(axis);
+    const auto clear = [&](int64_t tile) {
+      const Substitution at = {{axis, Index::variable(axis, width) + tile * width}};
+      return std::all_of(bounds.begin(), bounds.end(), [&](const Bound& bound) {
+        return Bound{bound.index.substitute(at), bound.extent}.always();
+      });
+    };
+    const Range whole{0, extent / width - 1};
+    Range run = whole;
+    while (run.min <= run.max && run.min <= kMostBorderTiles && !clear(run.min)) ++run.min;
+    while (run.min <= run.max && whole.max - run.max <= kMostBorderTiles && !clear(run.max))
+      --run.max;
+    return run.min > kMostBorderTiles || whole.max - run.max > kMostBorderTiles ? whole : run;
+  }
+
+  // Branches on the position of the tile along `axis` and each later spatial axis.
+  Block specialize(int axis, Substitution at, int64_t copies) {
+    if (axis == kernel_.axes.size() || kernel_.axes[axis].reduces) return tile(at);
+    const Index inner = nest_.offset(axis, start_, nest_.size());
+    const int64_t width = inner.range().max + 1;
+    const int64_t count = ceil_div(kernel_.axes[axis].extent, width);
+    const Index position = nest_.offset(axis, 0, start_) / width;
+    Range run = width > 1 ? interior(axis, width) : Range{0, count - 1};
+    const int64_t cases = count - std::max<int64_t>(0, run.max - run.min);
+    if (copies * cases > kMostCopies) {
+      run = {0, count - 1};
+    } else {
+      copies *= cases;
+    }
+
+    // The outer loops stop at the axis's end, which `position` does not know and a new variable
+    // does.
+    const auto tiles = [&](int64_t first, int64_t how_many) {
+      if (how_many > 1 && position.range().max == how_many - 1)
+        return specialize(axis + 1, at, copies);
+      Substitution here = at;
+      const int variable =
+          how_many > 1 ? routine_.add_variable(kernel_.axes[axis].name + ".tile") : 0;
+      here[axis] = (Index::variable(variable, how_many) + first) * width + inner;
+      Block body = specialize(axis + 1, here, copies);
+      return how_many > 1 ? block_of({Let{variable, position - first, std::move(body)}}) : body;
+    };
+    Block block = run.min <= run.max ? tiles(run.min, run.max - run.min + 1) : Block();
+    for (int64_t border = 0; border < count; ++border) {
+      if (border == run.min) border = std::max(border, run.max + 1);
+      if (border == count) break;
+      block = block.empty()
+                  ? tiles(border, 1)
+                  : block_of({If{{{position - border, 1}}, tiles(border, 1), std::move(block)}});
+    }
+    return block;
+  }
+
+  // Whether the tile's point is inside the axis; a serial loop stops there by itself.
+  std::vector<Bound> tails(const Substitution& at, bool reducing) const {
+    std::vector<Bound> bounds;
+    for (size_t depth : all_) {
+      const Loop& loop = nest_.loop(depth);
+      if (nest_.reduces(depth) == reducing && loop.kind != LoopKind::serial) {
+        bounds.push_back({at.at(loop.axis), kernel_.axes[loop.axis].extent});
+      }
+    }
+    return bounds;
+  }
+
+  Block tile(const Substitution& at) {
+    Address output{kernel_.output};
+    for (const Index& index : kernel_.store) output.indices.push_back(index.substitute(at));
+    std::vector<Bound> stored = tails(at, false);
+    for (const Bound& bound :
+         bounds_inside(kernel_.store, program_.buffers[kernel_.output].type.shape)) {
+      stored.push_back({bound.index.substitute(at), bound.extent});
+    }
+    const auto for_each_stored = [&](const Address& to, const Expr& value,
+                                     Reducer reducer = Reducer::none) {
+      return nest_.around(spatial_, stored, block_of({Store{to, value, reducer}}));
+    };
+    const Expr epilogue = rewrite(substitute(kernel_.epilogue, at), [&](const Expr& node) {
+      return node->op == Op::reduced ? load(result_, node->type) : node;
+    });
+    if (!kernel_.body) return for_each_stored(output, epilogue);
+
+    const DType type = kernel_.body->type;
+    const Expr identity = identity_of(kernel_.reducer, type);
+    Block block = nest_.around(held_, {}, block_of({Store{accumulator_, identity}}));
+    append(block, accumulate(at));
+    if (reduces_lanes()) {
+      append(block, nest_.around(spatial_, {}, block_of({Store{result_, identity}})));
+      append(block,
+             nest_.around(held_, {},
+                          block_of({Store{result_, load(accumulator_, type), kernel_.reducer}})));
+    }
+    // With reduction loops outside the tile, every pass but the first adds what the output holds,
+    // and every pass but the last leaves its result there.
+    std::vector<Bound> first;
+    std::vector<Bound> last;
+    for (size_t depth = 0; depth < start_; ++depth) {
+      if (!nest_.reduces(depth)) continue;
+      const Loop& loop = nest_.loop(depth);
+      first.push_back({nest_.variable(depth), 1});
+      last.push_back(
+          {nest_.variable(depth) - (kernel_.axes[loop.axis].extent - 1) / loop.stride % loop.extent,
+           1});
+    }
+    if (first.empty()) {
+      append(block, for_each_stored(output, epilogue));
+    } else {
+      block.push_back(
+          {If{first, {}, for_each_stored(result_, load(output, type), kernel_.reducer)}});
+      block.push_back({If{last, for_each_stored(output, epilogue),
+                          for_each_stored(output, load(result_, type))}});
+    }
+    return block;
+  }
+
+  // Removes from a guard that gives `neutral` the bounds on which the whole update can be skipped.
+  Expr peel(const Expr& value, const Expr& neutral, std::vector<Bound>& skips) const {
+    if (value->op != Op::guard || value->args[1]->op != Op::constant) return value;
+    const Expr otherwise = cast(neutral->type, value->args[1]);
+    if (otherwise->real != neutral->real || otherwise->integer != neutral->integer) return value;
+    std::vector<Bound> kept;
+    for (const Bound& bound : value->bounds)
+      (varies_by_lane(bound) ? kept : skips).push_back(bound);
+    return guard(kept, peel(value->args[0], neutral, skips), value->args[1]);
+  }
+
+  Block accumulate(const Substitution& at) {
+    const Expr identity = identity_of(kernel_.reducer, kernel_.body->type);
+    std::vector<Bound> skips;
+    std::vector<Bound> lanes_inside;
+    for (const bool reducing : {false, true}) {
+      for (const Bound& bound : tails(at, reducing)) {
+        if (varies_by_lane(bound)) lanes_inside = {bound};
+        skips.push_back(varies_by_lane(bound)
+                            ? Bound{bound.index.substitute({{nest_.id(*vector_), 0}}), bound.extent}
+                            : bound);
+      }
+    }
+    const std::vector<Expr> operands = operands_of(kernel_);
+    Expr term;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      Expr factor = staged_[i] ? staged_[i] : peel(substitute(operands[i], at), identity, skips);
+      if (!staged_[i] && vector_ && uses(factor, nest_.id(*vector_)))
+        factor = guard(lanes_inside, factor, constant(factor->type, 0));
+      term = term ? term * cast(identity->type, factor) : cast(identity->type, factor);
+    }
+    if (!term) term = peel(substitute(kernel_.body, at), identity, skips);
+    if (operands.empty() || reduces_lanes()) term = guard(lanes_inside, term, identity);
+    Block block = nest_.around(all_, skips, block_of({Store{accumulator_, term, kernel_.reducer}}));
+    if (nest_.schedule().prefetch) add_prefetches(block);
+    return block;
+  }
+
+  // Puts them at the top of the innermost serial loop.
+  void add_prefetches(Block& block) const {
+    For* innermost = nullptr;
+    size_t innermost_depth = 0;
+    Block* inside = &block;
+    for (size_t depth : all_) {
+      if (auto* branch = std::get_if<If>(&inside->front().node)) inside = &branch->body;
+      For& loop = std::get<For>(inside->front().node);
+      inside = &loop.body;
+      if (loop.kind != For::Kind::serial) continue;
+      innermost = &loop;
+      innermost_depth = depth;
+    }
+    for (const Stage& stage : nest_.schedule().stages) {
+      if (innermost == nullptr || stage.depth != Stage::kAtLoad) continue;
+      Block body = prefetch_ahead(nest_, innermost_depth, stage, staged_[stage.operand], program_);
+      append(body, std::move(innermost->body));
+      innermost->body = std::move(body);
+    }
+  }
+
+  const LoopNest& nest_;
+  const Kernel& kernel_;
+  const std::vector<Expr>& staged_;
+  Routine& routine_;
+  Program& program_;
+  size_t start_;
+  // Depths: of the tile's loops, of its spatial loops, and of the loops that index the accumulator.
+  std::vector<size_t> all_;
+  std::vector<size_t> spatial_;
+  std::vector<size_t> held_;
+  std::optional<size_t> vector_;
+  Address accumulator_;
+  Address result_;
+};
+
+}  // namespace
+
+Block lower_tile(const LoopNest& nest, const std::vector<Expr>& staged, Routine& routine,
+                 Program& program) {
+  return TileLowering(nest, staged, routine, program).build();
+}
+
+}  // namespace opsmith

@@ -1,0 +1,103 @@
+#include "compiler/lower/lower.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/base/error.h"
+#include "compiler/lower/cpu_lower.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith {
+namespace {
+
+constexpr size_t kMostLoops = 64;
+constexpr int64_t kLongestLoop = int64_t{1} << 40;
+
+// The loops of an axis must be the digits of one mixed-radix number that reaches the axis's end.
+bool covers_once(const std::vector<Loop>& loops, int axis, int64_t extent) {
+  std::vector<Loop> digits;
+  std::copy_if(loops.begin(), loops.end(), std::back_inserter(digits),
+               [&](const Loop& loop) { return loop.axis == axis && loop.extent > 1; });
+  std::sort(digits.begin(), digits.end(),
+            [](const Loop& a, const Loop& b) { return a.stride < b.stride; });
+  int64_t reach = 1;
+  for (const Loop& digit : digits) {
+    if (digit.stride != reach || digit.extent > kLongestLoop / reach) return false;
+    reach *= digit.extent;
+  }
+  return reach >= extent;
+}
+
+// What holds on every target.
+std::optional<std::string> check_structure(const Definition& definition, const Kernel& kernel,
+                                           const KernelSchedule& schedule) {
+  if (schedule.loops.size() > kMostLoops) return "too many loops";
+  const std::vector<int> tabled = table_axes(definition, kernel);
+  for (const Loop& loop : schedule.loops) {
+    if (loop.axis < 0 || loop.axis >= kernel.axes.size() || loop.extent < 1 || loop.stride < 1 ||
+        loop.stride > kLongestLoop) {
+      return "a loop's axis, extent or stride is out of range";
+    }
+    if (loop.extent > 1 && loop.kind != LoopKind::unroll &&
+        std::count(tabled.begin(), tabled.end(), loop.axis) != 0) {
+      return fmt::format("axis {} indexes a table, so it must be unrolled",
+                         kernel.axes[loop.axis].name);
+    }
+  }
+  for (int axis = 0; axis < kernel.axes.size(); ++axis) {
+    if (!covers_once(schedule.loops, axis, kernel.axes[axis].extent)) {
+      return fmt::format("the loops do not cover axis {} exactly once", kernel.axes[axis].name);
+    }
+  }
+  const std::vector<Expr> operands = operands_of(kernel);
+  std::vector<bool> staged(operands.size());
+  for (const Stage& stage : schedule.stages) {
+    if (stage.operand < 0 || stage.operand >= operands.size() || staged[stage.operand] ||
+        stage.depth < Stage::kAtLoad || stage.depth > std::ssize(schedule.loops) ||
+        stage.buffers < 1) {
+      return "a stage's operand, depth or buffer count is out of range";
+    }
+    staged[stage.operand] = true;
+    if (stage.depth == Stage::kAtLoad && !is_known_at_load(definition, operands[stage.operand])) {
+      return "only a constant operand can be staged at load";
+    }
+  }
+  return std::nullopt;
+}
+
+// The definition that the schedule's loops refer to. Throws InputError if the schedule does not
+// fit.
+Definition checked_definition(const Definition& definition, const Schedule& schedule,
+                              const Target& target) {
+  Definition applied = apply_algorithm(definition, schedule);
+  if (applied.kernels.size() != schedule.kernels.size()) {
+    throw InputError(fmt::format("the schedule is for {} kernels, not {}", schedule.kernels.size(),
+                                 applied.kernels.size()));
+  }
+  for (size_t id = 0; id < applied.kernels.size(); ++id) {
+    if (auto reason = check_structure(applied, applied.kernels[id], schedule.kernels[id]))
+      throw InputError(*reason);
+  }
+  if (auto reason = check_cpu(applied, schedule, target)) throw InputError(*reason);
+  return applied;
+}
+
+}  // namespace
+
+std::optional<std::string> check(const Definition& definition, const Schedule& schedule,
+                                 const Target& target) {
+  try {
+    checked_definition(definition, schedule, target);
+    return std::nullopt;
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
+Program lower(const Definition& definition, const Schedule& schedule, const Target& target) {
+  const Definition applied = checked_definition(definition, schedule, target);
+  return lower_cpu(applied, schedule, target);
+}
+
+}  // namespace opsmith

@@ -1,0 +1,1 @@
+opsmith_library(schedules opsmith_lower)

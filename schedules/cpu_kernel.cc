@@ -1,0 +1,286 @@
+#include "schedules/cpu_kernel.h"
+
+#include <algorithm>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/schedule/operands.h"
+#include "schedules/cpu_axes.h"
+#include "schedules/cpu_register_tile.h"
+
+namespace opsmith {
+namespace {
+
+// What a block may take of the smallest second-level caches in use.
+constexpr int64_t kCacheBytes = 384 * 1024;
+constexpr int64_t kLongestUnrolledWindow = 11;
+// Enough work items for each thread that uneven ones even out.
+constexpr int64_t kItemsPerThread = 12;
+// Below this many points, a hand-off to other threads costs more than it saves.
+constexpr double kLeastParallelPoints = 16384;
+
+// Builds the loop list from the inside out: each loop takes the next steps of its axis.
+class KernelTemplate {
+ public:
+  KernelTemplate(const Definition& definition, const Kernel& kernel, const Target& target,
+                 int64_t shared_block, Knobs& knobs)
+      : definition_(definition),
+        kernel_(kernel),
+        target_(target),
+        shared_block_(shared_block),
+        knobs_(knobs),
+        operands_(operands_of(kernel)),
+        tile_(choose_register_tile(definition, kernel, target, shared_block, knobs)),
+        covered_(kernel.axes.size(), 1) {
+    for (int axis = 0; axis < kernel.axes.size(); ++axis) {
+      if (kernel.axes[axis].extent > 1)
+        (kernel.axes[axis].reduces ? reducing_ : spatial_).push_back(axis);
+    }
+  }
+
+  KernelSchedule build() {
+    add_tile();
+    if (tile_.panel_operand >= 0 && !kernel_.axes[tile_.vector_axis].reduces) {
+      add_product_loops();
+    } else {
+      add_reduction(0);
+    }
+    add_rest(spatial_);
+    if (shared_block_ > 0) {
+      schedule_.loops.push_back(
+          {0, ceil_div(kernel_.axes[0].extent, shared_block_), shared_block_, LoopKind::parallel});
+    }
+    std::reverse(schedule_.loops.begin(), schedule_.loops.end());
+    for (Stage& stage : schedule_.stages)
+      stage.depth = static_cast<int>(schedule_.loops.size()) - stage.depth;
+    if (shared_block_ == 0) parallelize();
+    pack_constants();
+    return schedule_;
+  }
+
+ private:
+  int64_t extent(int axis) const {
+    return axis == 0 && shared_block_ > 0 ? shared_block_ : kernel_.axes[axis].extent;
+  }
+  int64_t remaining(int axis) const { return ceil_div(extent(axis), covered_[axis]); }
+
+  void add(int axis, int64_t steps, LoopKind kind = LoopKind::serial) {
+    if (axis < 0 || steps <= 1) return;
+    schedule_.loops.push_back({axis, steps, covered_[axis], kind});
+    covered_[axis] *= steps;
+  }
+
+  // `axes` is outermost first.
+  void add_rest(const std::vector<int>& axes, LoopKind kind = LoopKind::serial) {
+    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) add(*axis, remaining(*axis), kind);
+  }
+
+  // One of `count` nearly equal blocks of what remains of the axis.
+  void add_block(int axis, int64_t count) {
+    const bool in_shared_block = axis == 0 && shared_block_ > 0;
+    add(axis,
+        ceil_div(remaining(axis), in_shared_block && remaining(axis) % count != 0 ? 1 : count));
+  }
+
+  void add_tile() {
+    if (tile_.vector_axis >= 0 && kernel_.axes[tile_.vector_axis].reduces) {
+      // One long vector gives the reduction independent chains.
+      add(tile_.vector_axis, tile_.lanes * tile_.vectors, LoopKind::vector);
+    } else {
+      add(tile_.vector_axis, tile_.lanes, LoopKind::vector);
+      add(tile_.vector_axis, tile_.vectors, LoopKind::unroll);
+    }
+    add(tile_.row_axis, tile_.rows, LoopKind::unroll);
+    add_rest(table_axes(definition_, kernel_), LoopKind::unroll);
+  }
+
+  bool slides_along(int reducing, int spatial) const {
+    return spatial >= 0 && share_an_index(kernel_.body, reducing, spatial);
+  }
+
+  // The longest reduction axis that is no window, or -1.
+  int deepest_axis() const {
+    int deepest = -1;
+    for (int axis : reducing_) {
+      const bool window = std::any_of(spatial_.begin(), spatial_.end(), [&](int other) {
+        return other != tile_.vector_axis && slides_along(axis, other);
+      });
+      if (!window && (deepest < 0 || extent(axis) >= extent(deepest))) deepest = axis;
+    }
+    return deepest;
+  }
+
+  // Windows go outside the other reduction loops, so that a padded tap is skipped once for all
+  // channels. One that slides along the tile is unrolled, which makes its guards constant.
+  // `depth_block`, unless 0, limits the steps of the deepest axis.
+  void add_reduction(int64_t depth_block) {
+    const int deepest = deepest_axis();
+    if (deepest >= 0) {
+      if (deepest != tile_.vector_axis) {
+        std::vector<int64_t> factors = {1, 2, 3, 4, 8};
+        std::erase_if(factors, [&](int64_t factor) { return extent(deepest) % factor != 0; });
+        add(deepest, knobs_.number("unroll", factors, 1), LoopKind::unroll);
+      }
+      add_block(deepest, depth_block > 0 ? ceil_div(extent(deepest), depth_block) : 1);
+    }
+    bool unrolled = false;
+    for (auto axis = reducing_.rbegin(); axis != reducing_.rend(); ++axis) {
+      if (*axis == deepest) continue;
+      const bool unrolls =
+          !unrolled && extent(*axis) <= kLongestUnrolledWindow && *axis != tile_.vector_axis &&
+          (slides_along(*axis, tile_.row_axis) || slides_along(*axis, tile_.vector_axis));
+      add(*axis, remaining(*axis), unrolls ? LoopKind::unroll : LoopKind::serial);
+      unrolled = unrolled || unrolls;
+    }
+  }
+
+  // The bytes of an operand that the given axes span, with the reduction loops added so far.
+  double span_bytes(int operand, const std::vector<int>& axes) const {
+    double bytes = byte_size(operands_[operand]->type);
+    for (int axis : axes) bytes *= extent(axis);
+    const int deepest = deepest_axis();
+    for (int axis : reducing_) {
+      if (uses(operands_[operand], axis) && (operand == tile_.panel_operand || axis == deepest))
+        bytes *= covered_[axis];
+    }
+    return bytes;
+  }
+
+  int64_t choose_depth_block() {
+    const int deepest = deepest_axis();
+    if (deepest < 0 || definition_.buffers[kernel_.output].type.dtype != kernel_.body->type)
+      return 0;
+    double panel_bytes =
+        byte_size(operands_[tile_.panel_operand]->type) * tile_.lanes * tile_.vectors;
+    for (int axis : reducing_) panel_bytes *= axis == deepest ? 1 : extent(axis);
+    std::vector<int64_t> blocks = {extent(deepest)};
+    int64_t preferred = extent(deepest);
+    for (int64_t block = 2048; block >= 16; block /= 2) {
+      if (2 * block > extent(deepest)) continue;
+      blocks.push_back(block);
+      if (preferred * panel_bytes > kCacheBytes) preferred = block;
+    }
+    return knobs_.number("depth_block", blocks, preferred);
+  }
+
+  // A product of a panel, which spans the tile's vectors, with an operand that spans its rows. One
+  // of the two stays in place while a block of the other streams past it.
+  void add_product_loops() {
+    add_reduction(choose_depth_block());
+    const int panel = tile_.panel_operand;
+    const int columns = tile_.vector_axis;
+    std::vector<int> rows;
+    std::copy_if(spatial_.begin(), spatial_.end(), std::back_inserter(rows),
+                 [&](int axis) { return !uses(operands_[panel], axis); });
+    const double panel_bytes = span_bytes(panel, {columns});
+    const double rows_bytes = span_bytes(1 - panel, rows);
+    const bool keeps_panel =
+        knobs_.word("keep", {"panel", "rows"}, panel_bytes > kCacheBytes / 4 ? "panel" : "rows") ==
+        "panel";
+    const double streamed = keeps_panel ? rows_bytes : panel_bytes;
+    const int64_t blocks =
+        knobs_.number("blocks", {1, 2, 4, 8, 16, 32},
+                      keeps_panel && streamed < panel_bytes ? 1 : 1 + streamed / kCacheBytes / 2);
+
+    if (keeps_panel) {
+      add_rest({rows.begin() + 1, rows.end()});
+      add_block(rows[0], blocks);
+      offer_stage(panel);
+      add_rest(reducing_);
+      add_rest({columns});
+      offer_stage(1 - panel);
+      add_rest(rows);
+    } else {
+      add_block(columns, blocks);
+      offer_stage(1 - panel);
+      add_rest(rows);
+      offer_stage(panel);
+      add_rest(reducing_);
+      add_rest({columns});
+    }
+  }
+
+  // Stages an operand that changes from call to call around the loops added so far. Until `build`
+  // ends, a stage's depth counts from the inside.
+  void offer_stage(int id) {
+    const Expr& operand = operands_[id];
+    if (is_known_at_load(definition_, operand)) return;
+    double bytes = byte_size(operand->type);
+    double reuse = 1;
+    for (const Loop& loop : schedule_.loops) {
+      if (uses(operand, loop.axis)) {
+        bytes *= loop.extent;
+      } else if (loop.kind == LoopKind::serial) {
+        reuse *= loop.extent;
+      }
+    }
+    const Expr& inner = operand->op == Op::guard ? operand->args[0] : operand;
+    const bool costly =
+        inner->op != Op::read || (id == tile_.panel_operand &&
+                                  !is_contiguous_along(definition_, operand, tile_.vector_axis));
+    // A large panel's rows are far apart in its source, where they crowd the same cache sets.
+    const bool crowds = id == tile_.panel_operand && bytes > 32 * 1024 && reuse >= 8;
+    const bool preferred = bytes <= 4 * kCacheBytes && reuse > 1 && (costly || crowds);
+    if (knobs_.flag(id == tile_.panel_operand ? "stage_panel" : "stage_rows", preferred)) {
+      schedule_.stages.push_back({id, static_cast<int>(schedule_.loops.size())});
+    }
+  }
+
+  void parallelize() {
+    double points = 1;
+    for (const Axis& axis : kernel_.axes) points *= axis.extent;
+    if (target_.threads == 1 ||
+        !knobs_.flag("parallel", points >= kLeastParallelPoints * (kernel_.body ? 4 : 1)))
+      return;
+    size_t end = schedule_.loops.size();
+    for (const Stage& stage : schedule_.stages) end = std::min<size_t>(end, stage.depth);
+    int64_t items = 1;
+    for (size_t depth = 0; depth < end && items < kItemsPerThread * target_.threads; ++depth) {
+      Loop& loop = schedule_.loops[depth];
+      if (loop.kind != LoopKind::serial || kernel_.axes[loop.axis].reduces) break;
+      loop.kind = LoopKind::parallel;
+      items *= loop.extent;
+    }
+  }
+
+  void pack_constants() {
+    double largest = 0;
+    for (int id = 0; id < operands_.size(); ++id) {
+      if (!is_known_at_load(definition_, operands_[id])) continue;
+      double elements = 1;
+      for (int axis = 0; axis < kernel_.axes.size(); ++axis)
+        elements *= uses(operands_[id], axis) ? kernel_.axes[axis].extent : 1;
+      double source = 0;
+      visit(operands_[id], [&](const Expr& node) {
+        if (node->buffer >= 0) source += definition_.buffers[node->buffer].type.elements();
+      });
+      // A window over a constant would multiply its size.
+      if (elements > source) continue;
+      schedule_.stages.push_back({id, Stage::kAtLoad});
+      largest = std::max(largest, elements * byte_size(operands_[id]->type));
+    }
+    if (largest > 32 * 1024) schedule_.prefetch = knobs_.flag("prefetch", largest > kCacheBytes);
+  }
+
+  const Definition& definition_;
+  const Kernel& kernel_;
+  const Target& target_;
+  int64_t shared_block_;
+  Knobs& knobs_;
+  std::vector<Expr> operands_;
+  RegisterTile tile_;
+  // How many steps of each axis the loops so far span.
+  std::vector<int64_t> covered_;
+  // Axes of more than one step, outermost first.
+  std::vector<int> spatial_;
+  std::vector<int> reducing_;
+  KernelSchedule schedule_;
+};
+
+}  // namespace
+
+KernelSchedule schedule_cpu_kernel(const Definition& definition, const Kernel& kernel,
+                                   const Target& target, int64_t shared_block, Knobs& knobs) {
+  return KernelTemplate(definition, kernel, target, shared_block, knobs).build();
+}
+
+}  // namespace opsmith

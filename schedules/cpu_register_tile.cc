@@ -1,0 +1,122 @@
+#include "schedules/cpu_register_tile.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/schedule/operands.h"
+#include "schedules/cpu_axes.h"
+
+namespace opsmith {
+namespace {
+
+// Independent multiply-adds that hide their latency on current cores.
+constexpr int64_t kPipelineDepth = 8;
+
+// The spatial axis whose steps share an operand, or else the innermost that is free.
+void choose_row_axis(const Kernel& kernel, int64_t shared_block, RegisterTile& tile) {
+  const std::vector<Expr> operands = operands_of(kernel);
+  int64_t best = 0;
+  for (int axis = 0; axis < kernel.axes.size() && !kernel.axes[axis].reduces; ++axis) {
+    const int64_t extent = axis == 0 && shared_block > 0 ? shared_block : kernel.axes[axis].extent;
+    if (axis == tile.vector_axis || extent == 1) continue;
+    int panel = -1;
+    for (int i = 0; i < operands.size(); ++i) {
+      if (uses(operands[i], tile.vector_axis) && !uses(operands[i], axis)) panel = i;
+    }
+    const int64_t merit = std::min<int64_t>(extent, 4) + (panel >= 0 ? 4 : 0);
+    if (merit < best) continue;
+    best = merit;
+    tile.row_axis = axis;
+    tile.panel_operand = panel;
+  }
+}
+
+// Estimated cycles for one step of the reduction over `height` rows and `width` vectors.
+double sweep_cost(const Kernel& kernel, const RegisterTile& tile, int64_t height, int64_t width) {
+  const std::vector<Expr> operands = operands_of(kernel);
+  const auto tile_cost = [&](int64_t rows, int64_t vectors) {
+    double loads = operands.empty() ? rows * vectors : 0;
+    for (const Expr& operand : operands) {
+      // A vector takes more of the caches' bandwidth than a broadcast element.
+      loads += (uses(operand, tile.row_axis) ? rows : 1) *
+               (uses(operand, tile.vector_axis) ? 1.5 * vectors : 1);
+    }
+    return rows * vectors == 0 ? 0 : std::max<double>(rows * vectors, kPipelineDepth) + loads / 4;
+  };
+  const auto column_cost = [&](int64_t vectors) {
+    const int64_t whole = height / tile.rows;
+    return whole * tile_cost(tile.rows, vectors) + tile_cost(height % tile.rows, vectors);
+  };
+  const int64_t whole = width / tile.vectors;
+  return whole * column_cost(tile.vectors) + column_cost(width % tile.vectors);
+}
+
+std::vector<int64_t> up_to(int64_t limit, std::vector<int64_t> values) {
+  values.push_back(std::min(limit, values.back()));
+  std::erase_if(values, [&](int64_t value) { return value > limit; });
+  return values;
+}
+
+}  // namespace
+
+RegisterTile choose_register_tile(const Definition& definition, const Kernel& kernel,
+                                  const Target& target, int64_t shared_block, Knobs& knobs) {
+  RegisterTile tile;
+  const int64_t widest = target.vector_bytes / 4;
+  std::vector<int> axes = vector_axes(definition, kernel, widest);
+  // A tile along the shared axis could not both fill a vector and divide a small block.
+  if (shared_block % widest != 0) std::erase(axes, 0);
+  if (axes.empty()) return tile;
+  tile.vector_axis =
+      static_cast<int>(knobs.variant("vector_axis", {axes.begin(), axes.end()}, axes[0]));
+  const Axis& across = kernel.axes[tile.vector_axis];
+  const bool across_block = tile.vector_axis == 0 && shared_block > 0;
+  const int64_t fitting = std::min<int64_t>(widest, std::bit_ceil<uint64_t>(across.extent));
+  const std::vector<int64_t> lanes =
+      fitting > 8 ? std::vector{fitting / 2, fitting} : std::vector{fitting};
+  tile.lanes = knobs.number("lanes", lanes, fitting);
+  if (!table_axes(definition, kernel).empty()) return tile;
+
+  const int64_t width = ceil_div(across_block ? shared_block : across.extent, tile.lanes);
+  std::vector<int64_t> vectors = up_to(ceil_div(across.extent, fitting), {1, 2, 3, 4, 6, 8});
+  if (across_block) std::erase_if(vectors, [&](int64_t count) { return width % count != 0; });
+  if (!kernel.body) {
+    tile.vectors = knobs.number("vectors", vectors, width <= 4 ? width : 2);
+    return tile;
+  }
+
+  choose_row_axis(kernel, shared_block, tile);
+  const bool rows_in_block = tile.row_axis == 0 && shared_block > 0;
+  const int64_t height = tile.row_axis < 0 ? 1
+                         : rows_in_block   ? shared_block
+                                           : kernel.axes[tile.row_axis].extent;
+  std::vector<int64_t> rows = up_to(std::min<int64_t>(height, target.vector_registers - 2),
+                                    {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16});
+  if (rows_in_block) std::erase_if(rows, [&](int64_t count) { return height % count != 0; });
+  const auto cheapest = [&](const std::vector<int64_t>& vector_counts) {
+    RegisterTile best = tile;
+    best.vectors = vector_counts[0];
+    double lowest = HUGE_VAL;
+    for (RegisterTile trial = tile; int64_t vector_count : vector_counts) {
+      for (int64_t row_count : rows) {
+        trial.vectors = vector_count;
+        trial.rows = row_count;
+        // Without a shared panel, every product needs registers for its own operands too.
+        const int64_t registers =
+            (row_count + 1) * vector_count * (tile.panel_operand < 0 ? 2 : 1) + 1;
+        const double cost = sweep_cost(kernel, trial, height, width);
+        if (registers > target.vector_registers || cost >= lowest) continue;
+        lowest = cost;
+        best = trial;
+      }
+    }
+    return best;
+  };
+  tile.vectors = knobs.number("vectors", vectors, cheapest(vectors).vectors);
+  tile.rows = knobs.number("rows", rows, cheapest({tile.vectors}).rows);
+  return tile;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "schedules/knobs.h"
+
+namespace opsmith {
+
+// The points that a kernel computes at once: `rows` steps of one axis by `vectors` vectors along
+// another. Either axis may be -1.
+struct RegisterTile {
+  int vector_axis = -1;
+  int row_axis = -1;
+  int64_t lanes = 1;
+  int64_t vectors = 1;
+  int64_t rows = 1;
+  // In a product whose factors are reused across the tile: the operand that all rows share. Else
+  // -1.
+  int panel_operand = -1;
+};
+
+// With a `shared_block`, a tile along the first axis divides it.
+RegisterTile choose_register_tile(const Definition& definition, const Kernel& kernel,
+                                  const Target& target, int64_t shared_block, Knobs& knobs);
+
+}  // namespace opsmith

@@ -1,0 +1,79 @@
+#include "schedules/space.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/lower/lower.h"
+#include "compiler/schedule/algorithms.h"
+#include "schedules/cpu_templates.h"
+#include "schedules/knobs.h"
+
+namespace opsmith {
+namespace {
+
+// Adds the knob, or those of its values that are new. Numbers stay in order.
+void merge(std::vector<Knob>& knobs, const Knob& knob) {
+  const auto known = std::find_if(knobs.begin(), knobs.end(),
+                                  [&](const Knob& other) { return other.name == knob.name; });
+  if (known == knobs.end()) return knobs.push_back(knob);
+  std::vector<std::string>& values = known->values;
+  for (const std::string& value : knob.values) {
+    if (std::count(values.begin(), values.end(), value) == 0) values.push_back(value);
+  }
+  const auto is_number = [](const std::string& text) {
+    return text.find_first_not_of("0123456789") == std::string::npos;
+  };
+  if (std::all_of(values.begin(), values.end(), is_number)) {
+    std::sort(values.begin(), values.end(), [](const std::string& a, const std::string& b) {
+      return std::stoll(a) < std::stoll(b);
+    });
+  }
+}
+
+}  // namespace
+
+Space::Space(std::string name, Definition definition, Target target, Template build)
+    : name_(std::move(name)),
+      definition_(std::make_shared<const Definition>(std::move(definition))),
+      target_(std::move(target)),
+      build_(std::move(build)) {
+  // The knobs are those of the default and of each value of each variant.
+  std::vector<Config> pending = {{}};
+  std::set<std::string> variants;
+  for (size_t next = 0; next < pending.size(); ++next) {
+    const Config config = pending[next];
+    Knobs asked(config);
+    build_(*definition_, target_, asked);
+    for (const auto& [knob, is_variant] : asked.declared()) {
+      merge(knobs_, knob);
+      if (!is_variant || !variants.insert(knob.name).second) continue;
+      for (const std::string& value : knob.values) {
+        pending.push_back(config);
+        pending.back()[knob.name] = value;
+      }
+    }
+  }
+}
+
+double Space::size() const {
+  double count = 1;
+  for (const Knob& knob : knobs_) count *= knob.values.size();
+  return count;
+}
+
+Candidate Space::candidate(const Config& config) const {
+  Knobs knobs(config);
+  Candidate candidate{.schedule = build_(*definition_, target_, knobs)};
+  candidate.config = knobs.chosen();
+  candidate.rejection = check(*definition_, candidate.schedule, target_);
+  return candidate;
+}
+
+std::vector<Space> spaces_for(const Definition& definition, const Target& target) {
+  std::vector<Space> spaces;
+  spaces.emplace_back("direct", definition, target, cpu_direct);
+  if (winograd(definition, 2)) spaces.emplace_back("winograd", definition, target, cpu_winograd);
+  return spaces;
+}
+
+}  // namespace opsmith
