@@ -2,39 +2,27 @@
 
 #include <memory>
 
+#include "compiler/execute/device.h"
 #include "compiler/graph/partition.h"
+#include "compiler/ir/program.h"
 #include "compiler/schedule/schedule.h"
 
 namespace opsmith {
 
-// A machine's CPU, or one of its GPUs.
-struct Device {
-  // For a CPU, `threads` is what affinity and the cgroup quota allow.
-  Target target;
-  // The maker's name, such as "NVIDIA H100 80GB HBM3".
-  std::string model;
-  // The GPU's ordinal.
-  int ordinal = 0;
-  // A CUDA target run on the CPU. Its times mean nothing.
-  bool emulated = false;
-  // One line about its limits, for people.
-  std::string limits;
-};
-
-// Takes "cpu", "cuda" or "cuda:N". A GPU is opened through the driver, so a process that forks
-// without exec must not ask for one. Throws with a one-line message if there is no such device.
-Device open_device(const std::string& name);
-
-// A task's code, ready to load. Needs no device, so any thread can make one ahead of its turn.
+// A task's code, ready to load. Any thread can make one ahead of its turn. Given the device, it
+// also does the slow part of loading, such as the driver's assembling of PTX, and leaves the GPU
+// idle.
 struct CompiledTask;
 std::shared_ptr<const CompiledTask> compile_task(const Task& task, const Schedule& schedule,
-                                                 const Target& target);
+                                                 const Target& target, const Device& device = {});
+// The same for loops that were lowered, and perhaps edited, by the caller.
+std::shared_ptr<const CompiledTask> compile_program(Program program, int winograd_tile,
+                                                    const Target& target,
+                                                    const Device& device = {});
 
-// The device can do nothing more in this process.
-class DeviceFault : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+// Runs the code once, on guarded buffers. Operands and results are in the definition's order.
+std::vector<Tensor> run_task(const std::shared_ptr<const CompiledTask>& code,
+                             const std::vector<Tensor>& operands, const Device& device);
 
 struct TimingPlan {
   // About how long to spend on each kernel; it is always called at least twice.
@@ -50,8 +38,10 @@ struct TimingPlan {
 class Bench {
  public:
   // Runs `baseline` (the direct template's default) for the expected outputs, and checks those with
-  // the reference evaluator; throws if they disagree.
-  Bench(const Task& task, const Schedule& baseline, const Target& target, const Device& device);
+  // the reference evaluator; throws if they disagree. The evaluator covers every element if that
+  // takes at most `reference_budget` operations, and otherwise seeded points and the borders.
+  Bench(const Task& task, const Schedule& baseline, const Target& target, const Device& device,
+        double reference_budget = 3e6);
   ~Bench();
 
   // Runs it on poisoned outputs and compares every element, and that the inputs are unchanged.

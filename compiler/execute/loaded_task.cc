@@ -1,0 +1,112 @@
+#include "compiler/execute/loaded_task.h"
+
+#include <algorithm>
+
+#include "compiler/execute/driver.h"
+#include "compiler/lower/lower.h"
+
+namespace opsmith {
+
+std::shared_ptr<const CompiledTask> compile_program(Program program, int winograd_tile,
+                                                    const Target& target, const Device& device) {
+  return std::make_shared<CompiledTask>(std::move(program), winograd_tile, target, device);
+}
+
+std::shared_ptr<const CompiledTask> compile_task(const Task& task, const Schedule& schedule,
+                                                 const Target& target, const Device& device) {
+  return compile_program(lower(task.definition, schedule, target), schedule.winograd_tile, target,
+                         device);
+}
+
+LoadedTask::LoadedTask(const Runner& runner, std::shared_ptr<const CompiledTask> code,
+                       const Addresses& operands)
+    : runner_(runner), code_(std::move(code)) {
+  if (code_->emulated != runner.device().emulated)
+    code_ = compile_program(code_->program, code_->winograd_tile, code_->target, runner.device());
+  opsmith_executor* executor = runner.executor();
+  void* module = nullptr;
+  require(executor->load(executor, code_->image.code(), &module));
+  module_.reset(module, [executor](void* loaded) { executor->unload(executor, loaded); });
+
+  for (const Routine& routine : code_->program.routines) {
+    for (int id : routine.parameters) {
+      if (!operands.contains(id))
+        buffers_.try_emplace(id, runner, code_->program.buffers[id].type.bytes(), 64);
+    }
+  }
+  bind(operands, true)();
+}
+
+LoadedTask::Call LoadedTask::bind(const Addresses& addresses, bool at_load) const {
+  std::map<int, std::vector<void*>> launches;
+  const std::vector<Routine>& routines = code_->program.routines;
+  for (int index = 0; index < routines.size(); ++index) {
+    if (routines[index].at_load != at_load) continue;
+    for (int id : routines[index].parameters)
+      launches[index].push_back(addresses.contains(id) ? addresses.at(id) : buffers_.at(id).data());
+  }
+  return [launches = std::move(launches), executor = runner_.executor(), module = module_.get(),
+          stream = runner_.stream()] {
+    for (const auto& [routine, parameters] : launches)
+      require(executor->launch(executor, module, routine, parameters.data(), stream));
+  };
+}
+
+std::map<int, int64_t> LoadedTask::weights() const {
+  std::map<int, int64_t> sizes;
+  for (const Routine& routine : code_->program.routines) {
+    if (routine.at_load) continue;
+    for (int id : routine.parameters) {
+      const Buffer& buffer = code_->program.buffers[id];
+      if (buffer.role == Role::constant || buffer.role == Role::prepared)
+        sizes[id] = buffer.type.bytes();
+    }
+  }
+  return sizes;
+}
+
+bool LoadedTask::margins_intact() const {
+  return std::all_of(buffers_.begin(), buffers_.end(),
+                     [](const auto& entry) { return entry.second.margins_intact(); });
+}
+
+TaskBuffers::TaskBuffers(const Runner& runner, const std::vector<Buffer>& buffers,
+                         const std::vector<Tensor>& operands, int64_t alignment) {
+  alignment = std::max<int64_t>(alignment, runner.executor()->alignment);
+  size_t next_operand = 0;
+  for (int id = 0; id < buffers.size(); ++id) {
+    const auto& [name, type, role, values] = buffers[id];
+    if (role != Role::input && role != Role::constant && role != Role::output) continue;
+    addresses_[id] = buffers_.emplace_back(runner, type.bytes(), alignment).data();
+    if (role == Role::output) continue;
+    const Tensor& operand = operands.at(next_operand++);
+    if (operand.type() != type) {
+      throw std::invalid_argument("operand '" + name + "' is " + to_string(operand.type()) +
+                                  ", not " + to_string(type));
+    }
+    runner.copy(addresses_[id], operand.data(), type.bytes());
+  }
+}
+
+bool TaskBuffers::margins_intact() const {
+  return std::all_of(buffers_.begin(), buffers_.end(), std::mem_fn(&GuardedBuffer::margins_intact));
+}
+
+std::vector<Tensor> run_task(const std::shared_ptr<const CompiledTask>& code,
+                             const std::vector<Tensor>& operands, const Device& device) {
+  const Runner runner(device, code->target);
+  const std::vector<Buffer>& declared = code->program.buffers;
+  const TaskBuffers buffers(runner, declared, operands);
+  const LoadedTask task(runner, code, buffers.addresses());
+  task.bind(buffers.addresses())();
+  std::vector<Tensor> results;
+  for (const auto& [id, address] : buffers.addresses()) {
+    if (declared[id].role == Role::output)
+      results.push_back(runner.download(declared[id].type, address));
+  }
+  if (!buffers.margins_intact() || !task.margins_intact())
+    throw std::runtime_error("the kernel wrote outside its buffers");
+  return results;
+}
+
+}  // namespace opsmith

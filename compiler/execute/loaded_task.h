@@ -1,0 +1,66 @@
+#pragma once
+
+#include "compiler/execute/bench.h"
+#include "compiler/execute/guarded_buffer.h"
+#include "compiler/execute/image.h"
+
+namespace opsmith {
+
+struct CompiledTask {
+  CompiledTask(Program program, int winograd_tile, const Target& target, const Device& device)
+      : program(std::move(program)),
+        winograd_tile(winograd_tile),
+        target(target),
+        emulated(device.emulated),
+        image({&this->program, 1}, target, device) {}
+
+  Program program;
+  int winograd_tile;
+  Target target;
+  bool emulated;
+  Image image;
+};
+
+// Where a task's operands and results are on the device, by buffer id.
+using Addresses = std::map<int, void*>;
+
+// A compiled task on a device, with its constants prepared and its temporaries allocated.
+class LoadedTask {
+ public:
+  LoadedTask(const Runner& runner, std::shared_ptr<const CompiledTask> code,
+             const Addresses& operands);
+
+  // Queues one call.
+  using Call = std::function<void()>;
+  // `addresses` may also replace prepared buffers. The result must not outlive this object.
+  Call bind(const Addresses& addresses) const { return bind(addresses, false); }
+
+  // The ids and sizes of the constant and prepared buffers that a call reads.
+  std::map<int, int64_t> weights() const;
+  bool margins_intact() const;
+
+ private:
+  Call bind(const Addresses& addresses, bool at_load) const;
+
+  const Runner& runner_;
+  std::shared_ptr<const CompiledTask> code_;
+  std::shared_ptr<void> module_;
+  std::map<int, GuardedBuffer> buffers_;
+};
+
+// A task's operands and results on the device.
+class TaskBuffers {
+ public:
+  // Each starts at a multiple of `alignment`, or of what its type and the executor need if more.
+  TaskBuffers(const Runner& runner, const std::vector<Buffer>& buffers,
+              const std::vector<Tensor>& operands, int64_t alignment = 1);
+
+  const Addresses& addresses() const { return addresses_; }
+  bool margins_intact() const;
+
+ private:
+  std::vector<GuardedBuffer> buffers_;
+  Addresses addresses_;
+};
+
+}  // namespace opsmith

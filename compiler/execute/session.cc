@@ -1,0 +1,116 @@
+#include "compiler/execute/session.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/base/error.h"
+#include "compiler/execute/driver.h"
+#include "compiler/execute/image.h"
+
+namespace opsmith {
+namespace {
+
+class LoadedPlan {
+ public:
+  LoadedPlan(std::shared_ptr<const Plan> plan, const Runner& runner)
+      : plan_(std::move(plan)),
+        image_(plan_->programs, plan_->target, runner.device()),
+        table_(plan_->table()),
+        instance_{&table_, image_.code(), runner.executor()} {
+    for (const Tensor& weight : plan_->weights) weights_.push_back(weight.data());
+    table_.weights = weights_.data();
+  }
+  ~LoadedPlan() { opsmith_instance_unload(&instance_); }
+
+  opsmith_instance* instance() { return &instance_; }
+
+ private:
+  std::shared_ptr<const Plan> plan_;
+  Image image_;
+  std::vector<const void*> weights_;
+  opsmith_plan table_;
+  opsmith_instance instance_;
+};
+
+const Tensor& operand_for(const Signature::Entry& entry, const NamedTensors& operands) {
+  const auto found = operands.find(entry.name);
+  if (found == operands.end())
+    throw InputError(fmt::format("no value for '{}' ({})", entry.name, to_string(entry.type)));
+  if (found->second.type() != entry.type) {
+    throw InputError(fmt::format("'{}' must be {}, not {}", entry.name, to_string(entry.type),
+                                 to_string(found->second.type())));
+  }
+  return found->second;
+}
+
+}  // namespace
+
+Executable executable_of(Plan plan) {
+  const auto shared = std::make_shared<const Plan>(std::move(plan));
+  const auto load = [shared](const Runner& runner, const void* const* constants) {
+    const auto loaded = std::make_shared<LoadedPlan>(shared, runner);
+    require(opsmith_instance_load(loaded->instance(), constants));
+    return [loaded, stream = runner.stream()](const void* const* inputs, void* const* outputs,
+                                              double* microseconds) {
+      require(opsmith_instance_run(loaded->instance(), inputs, outputs, stream, microseconds));
+    };
+  };
+  return {shared->signature, load};
+}
+
+Session::Session(const Executable& executable, const Target& target, const Device& device,
+                 const NamedTensors& operands)
+    : signature_(executable.signature), runner_(device, target) {
+  for (const Signature::Entry& input : signature_.inputs)
+    inputs_.push_back(memory_.emplace_back(runner_.upload(operand_for(input, operands))).get());
+  for (const Signature::Entry& output : signature_.outputs)
+    outputs_.push_back(memory_.emplace_back(runner_.allocate(output.type.bytes())).get());
+  std::vector<const void*> constants;
+  for (const Signature::Entry& constant : signature_.constants)
+    constants.push_back(operand_for(constant, operands).data());
+  call_ = executable.load(runner_, constants.data());
+}
+
+void Session::call(double* microseconds) const {
+  call_(inputs_.data(), outputs_.data(), microseconds);
+}
+
+std::vector<Tensor> Session::run() const {
+  call(nullptr);
+  std::vector<Tensor> results;
+  for (size_t index = 0; index < outputs_.size(); ++index)
+    results.push_back(runner_.download(signature_.outputs[index].type, outputs_[index]));
+  return results;
+}
+
+std::vector<double> Session::time(int samples, double seconds) const {
+  const auto once = [this] { call(nullptr); };
+  const double estimate = runner_.timer(once, 1)();
+  const int calls = runner_.calls_per_batch(estimate);
+  if (samples == 0)
+    samples = static_cast<int>(std::clamp(seconds * 1e6 / (estimate * calls), 3.0, 1000.0));
+  const Runner::Timer timer = runner_.timer(once, calls);
+  std::vector<double> times(samples);
+  std::generate(times.begin(), times.end(), timer);
+  return times;
+}
+
+std::vector<double> Session::profile() const {
+  std::vector<double> microseconds(signature_.steps.size());
+  call(microseconds.data());
+  return microseconds;
+}
+
+NamedTensors run_graph(Graph graph, const NamedTensors& operands, const Target& target,
+                       const Device& device, const ScheduleChooser& choose) {
+  const Executable executable =
+      executable_of(make_plan(partition(std::move(graph)), target, choose));
+  const std::vector<Tensor> results = Session(executable, target, device, operands).run();
+  NamedTensors named;
+  for (size_t index = 0; index < results.size(); ++index)
+    named[executable.signature.outputs[index].name] = results[index];
+  return named;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "compiler/execute/runner.h"
+#include "compiler/plan/plan.h"
+
+namespace opsmith {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+// A compiled graph, not yet loaded.
+struct Executable {
+  // Queues one call on the runner's stream; with `microseconds`, also times each step.
+  using Call =
+      std::function<void(const void* const* inputs, void* const* outputs, double* microseconds)>;
+
+  Signature signature;
+  std::function<Call(const Runner& runner, const void* const* constants)> load;
+};
+
+// Compiles the plan's code into this process when it is loaded.
+Executable executable_of(Plan plan);
+
+// An executable on a device, with values for its inputs and declared constants.
+class Session {
+ public:
+  // `target` is the executable's. Throws InputError if an operand is missing or of another type.
+  Session(const Executable& executable, const Target& target, const Device& device,
+          const NamedTensors& operands);
+
+  // Makes one call, and returns the outputs in the signature's order.
+  std::vector<Tensor> run() const;
+  // Microseconds a call, copies excluded: `samples` of them, or enough for about `seconds` if 0.
+  std::vector<double> time(int samples, double seconds) const;
+  // Makes one call, and returns the microseconds of each step.
+  std::vector<double> profile() const;
+
+ private:
+  void call(double* microseconds) const;
+
+  Signature signature_;
+  Runner runner_;
+  std::vector<DeviceMemory> memory_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+  Executable::Call call_;
+};
+
+// Partitions, compiles and runs a graph once.
+NamedTensors run_graph(Graph graph, const NamedTensors& operands, const Target& target,
+                       const Device& device, const ScheduleChooser& choose);
+
+}  // namespace opsmith

@@ -1,0 +1,1 @@
+opsmith_library(plan opsmith_runtime opsmith_graph opsmith_lower opsmith_codegen)

@@ -1,0 +1,34 @@
+#include "compiler/plan/code.h"
+
+#include "compiler/codegen/codegen.h"
+
+namespace opsmith {
+
+RoutineTable::RoutineTable(std::span<const Program> programs) {
+  for (size_t program = 0; program < programs.size(); ++program) {
+    for (size_t index = 0; index < programs[program].routines.size(); ++index) {
+      const Routine& routine = programs[program].routines[index];
+      symbols_.push_back(routine_symbol(program, index));
+      routines_.push_back({.items = routine.items,
+                           .local_bytes = routine.local_bytes,
+                           .block_threads = routine.block_threads,
+                           .parameter_count = static_cast<int32_t>(routine.parameters.size())});
+    }
+  }
+  for (size_t index = 0; index < routines_.size(); ++index)
+    routines_[index].symbol = symbols_[index].c_str();
+}
+
+opsmith_code RoutineTable::code(const Target& target, const void* image) const {
+  return {.image = image,
+          .overlaps_launches = target.compute_capability >= 90,
+          .routine_count = static_cast<int32_t>(routines_.size()),
+          .routines = routines_.data()};
+}
+
+std::string generate_image(std::span<const Program> programs, const Target& target) {
+  return generate_code(programs, target,
+                       target.backend == Backend::cpu ? CodeFormat::object : CodeFormat::assembly);
+}
+
+}  // namespace opsmith

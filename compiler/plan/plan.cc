@@ -1,0 +1,228 @@
+#include "compiler/plan/plan.h"
+
+#include <utility>
+
+#include "compiler/base/error.h"
+#include "compiler/lower/lower.h"
+#include "compiler/plan/arena.h"
+
+namespace opsmith {
+namespace {
+
+// The memory of one buffer, or of a value and its views.
+struct Storage {
+  int64_t bytes = 0;
+  // The caller's tensor. Everything else goes into the arena that its uses call for.
+  std::optional<opsmith_place> place;
+  // The constant or weight to copy in before its first use.
+  const Value* source = nullptr;
+};
+
+struct Action {
+  int routine = OPSMITH_COPY;
+  std::vector<int> storages;
+  int step = -1;
+};
+
+struct LoweredTask {
+  int program = 0;
+  int first_routine = 0;
+  std::vector<int> operands;
+  std::vector<int> results;
+  double operations = 0;
+};
+
+class Planner {
+ public:
+  Planner(const Partition& partition, const Target& target, const ScheduleChooser& choose)
+      : graph_(partition.graph), steps_(partition.steps), choose_(choose) {
+    plan_.target = target;
+    plan_.signature = {target.name(), target.threads};
+  }
+
+  Plan finish() && {
+    add_values();
+    const std::vector<Action> output_copies = bind_outputs();
+    for (const Step& step : steps_) {
+      if (!step.task.empty()) add_step(step);
+    }
+    for (const Action& copy : output_copies) add_action(call_actions_, copy);
+
+    plan_.load_actions = static_cast<int>(load_actions_.size());
+    std::vector<Action> actions = std::move(load_actions_);
+    actions.insert(actions.end(), call_actions_.begin(), call_actions_.end());
+    assign_arenas(actions);
+    for (const Action& action : actions) {
+      plan_.actions.push_back({action.routine, static_cast<int32_t>(plan_.places.size()),
+                               storages_[action.storages[0]].bytes, action.step});
+      for (int storage : action.storages) plan_.places.push_back(*storages_[storage].place);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  int add_storage(Storage storage) {
+    storages_.push_back(storage);
+    return static_cast<int>(storages_.size()) - 1;
+  }
+
+  static opsmith_place declare(std::vector<Signature::Entry>& list, opsmith_region region,
+                               Signature::Entry entry) {
+    list.push_back(std::move(entry));
+    return {region, std::ssize(list) - 1};
+  }
+
+  void add_values() {
+    Signature& signature = plan_.signature;
+    for (const Value& value : graph_.values) {
+      Storage storage{value.type.bytes()};
+      if (value.source == Value::Source::input) {
+        storage.place = declare(signature.inputs, OPSMITH_INPUT, {value.name, value.type});
+      } else if (value.source != Value::Source::computed) {
+        storage.source = &value;
+      }
+      if (value.source == Value::Source::declared)
+        declared_[&value] =
+            declare(signature.constants, OPSMITH_CONSTANT, {value.name, value.type});
+      storage_of_.push_back(add_storage(storage));
+    }
+    for (const Step& step : steps_) {
+      if (step.task.empty()) storage_of_[step.outputs[0]] = storage_of_[step.inputs[0]];
+    }
+  }
+
+  // Lets steps write straight into the caller's outputs, and returns copies for those that cannot.
+  std::vector<Action> bind_outputs() {
+    std::vector<bool> written_by_call(storages_.size());
+    for (const Step& step : steps_) {
+      if (step.task.empty() || step.at_load) continue;
+      for (int value : step.outputs) written_by_call[storage_of_[value]] = true;
+    }
+    std::vector<Action> copies;
+    for (const GraphOutput& output : graph_.outputs) {
+      const TensorType& type = graph_.values[output.value].type;
+      const opsmith_place place =
+          declare(plan_.signature.outputs, OPSMITH_OUTPUT, {output.name, type});
+      const int storage = storage_of_[output.value];
+      if (written_by_call[storage] && !storages_[storage].place) {
+        storages_[storage].place = place;
+      } else if (type.bytes() > 0) {
+        copies.push_back({OPSMITH_COPY, {add_storage({type.bytes(), place}), storage}});
+      }
+    }
+    return copies;
+  }
+
+  const LoweredTask& lowered(const std::string& text) {
+    if (const auto found = lowered_.find(text); found != lowered_.end()) return found->second;
+    const Task task = parse_task(text);
+    const Definition& definition = task.definition;
+    const LoweredTask result{static_cast<int>(plan_.programs.size()), routine_count_,
+                             definition.operands(), definition.results(),
+                             operation_count(definition)};
+    plan_.tasks.push_back(text);
+    plan_.programs.push_back(lower(definition, choose_(task), plan_.target));
+    routine_count_ += static_cast<int>(plan_.programs.back().routines.size());
+    return lowered_[text] = result;
+  }
+
+  void add_step(const Step& step) {
+    const LoweredTask& task = lowered(step.task);
+    const Program& program = plan_.programs[task.program];
+    std::map<int, int> storage_of_buffer;
+    for (size_t index = 0; index < task.operands.size(); ++index)
+      storage_of_buffer[task.operands[index]] = storage_of_[step.inputs[index]];
+    for (size_t index = 0; index < task.results.size(); ++index)
+      storage_of_buffer[task.results[index]] = storage_of_[step.outputs[index]];
+
+    const int step_number = static_cast<int>(plan_.signature.steps.size());
+    if (!step.at_load) plan_.signature.steps.push_back({step.task, task.operations});
+    int routine_number = task.first_routine;
+    for (const Routine& routine : program.routines) {
+      const bool at_load = step.at_load || routine.at_load;
+      Action action{routine_number++, {}, at_load ? -1 : step_number};
+      for (int buffer : routine.parameters) {
+        if (!storage_of_buffer.contains(buffer))
+          storage_of_buffer[buffer] = add_storage({program.buffers[buffer].type.bytes()});
+        action.storages.push_back(storage_of_buffer[buffer]);
+      }
+      add_action(at_load ? load_actions_ : call_actions_, action);
+    }
+  }
+
+  opsmith_place host_place(const Value& value) {
+    if (value.source == Value::Source::declared) return declared_.at(&value);
+    if (!value.data) throw InputError("the weight '" + value.name + "' has no data");
+    plan_.weights.push_back(*value.data);
+    return {OPSMITH_WEIGHT, std::ssize(plan_.weights) - 1};
+  }
+
+  // A constant is copied in just before its first use, so that one that is only packed at load
+  // soon makes room for the next.
+  void add_action(std::vector<Action>& actions, const Action& action) {
+    for (int storage : action.storages) {
+      const Value* source = std::exchange(storages_[storage].source, nullptr);
+      if (!source) continue;
+      const int host = add_storage({storages_[storage].bytes, host_place(*source)});
+      load_actions_.push_back({OPSMITH_COPY, {storage, host}});
+    }
+    actions.push_back(action);
+  }
+
+  void assign_arenas(const std::vector<Action>& actions) {
+    std::map<int, Lifetime> lifetimes;
+    for (int moment = 0; moment < actions.size(); ++moment) {
+      for (int storage : actions[moment].storages) {
+        if (storages_[storage].place) continue;
+        const Lifetime fresh{storages_[storage].bytes, moment};
+        lifetimes.try_emplace(storage, fresh).first->second.last = moment;
+      }
+    }
+    std::array<std::vector<int>, OPSMITH_ARENAS> members;
+    std::array<std::vector<Lifetime>, OPSMITH_ARENAS> blocks;
+    for (const auto& [storage, lifetime] : lifetimes) {
+      // All that is kept is in use when load ends, so none of it shares memory.
+      const opsmith_region arena = lifetime.last < plan_.load_actions    ? OPSMITH_LOADING
+                                   : lifetime.first < plan_.load_actions ? OPSMITH_KEPT
+                                                                         : OPSMITH_SCRATCH;
+      members[arena].push_back(storage);
+      blocks[arena].push_back(lifetime);
+    }
+    for (opsmith_region arena : {OPSMITH_KEPT, OPSMITH_LOADING, OPSMITH_SCRATCH}) {
+      const ArenaLayout layout = lay_out_arena(blocks[arena]);
+      plan_.arena_bytes[arena] = layout.bytes;
+      for (size_t index = 0; index < members[arena].size(); ++index)
+        storages_[members[arena][index]].place = {arena, layout.offsets[index]};
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<Step>& steps_;
+  const ScheduleChooser& choose_;
+  Plan plan_;
+  std::vector<Storage> storages_;
+  // By value id.
+  std::vector<int> storage_of_;
+  std::map<const Value*, opsmith_place> declared_;
+  std::map<std::string, LoweredTask> lowered_;
+  int routine_count_ = 0;
+  std::vector<Action> load_actions_;
+  std::vector<Action> call_actions_;
+};
+
+}  // namespace
+
+opsmith_plan Plan::table() const {
+  opsmith_plan table{.places = places.data(),
+                     .actions = actions.data(),
+                     .load_actions = load_actions,
+                     .action_count = static_cast<int32_t>(actions.size())};
+  std::copy(arena_bytes.begin(), arena_bytes.end(), table.arena_bytes);
+  return table;
+}
+
+Plan make_plan(const Partition& partition, const Target& target, const ScheduleChooser& choose) {
+  return Planner(partition, target, choose).finish();
+}
+
+}  // namespace opsmith

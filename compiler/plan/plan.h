@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+
+#include "compiler/graph/partition.h"
+#include "compiler/ir/program.h"
+#include "compiler/runtime/instance.h"
+#include "compiler/schedule/schedule.h"
+
+namespace opsmith {
+
+// What a compiled graph takes, gives and does: the C++ form of `opsmith_info`.
+struct Signature {
+  struct Entry {
+    std::string name;
+    TensorType type;
+  };
+  struct Work {
+    std::string task;
+    double operations = 0;
+  };
+  std::string target;
+  int threads = 1;
+  std::vector<Entry> inputs;
+  std::vector<Entry> constants;
+  std::vector<Entry> outputs;
+  std::vector<Work> steps;
+};
+
+// A graph as the runtime's tables; see compiler/runtime/instance.h.
+struct Plan {
+  Target target;
+  Signature signature;
+  // One for each distinct task. Actions number their routines in one sequence.
+  std::vector<Program> programs;
+  std::vector<std::string> tasks;
+
+  std::vector<Tensor> weights;
+  std::vector<opsmith_place> places;
+  std::vector<opsmith_action> actions;
+  int load_actions = 0;
+  std::array<int64_t, OPSMITH_ARENAS> arena_bytes = {};
+
+  // Points into this plan, and leaves `weights` to the caller.
+  opsmith_plan table() const;
+};
+
+// Called once for each distinct task, those that run at load included.
+using ScheduleChooser = std::function<Schedule(const Task&)>;
+
+// Lowers every step and lays out memory. Throws InputError if a weight has no data.
+Plan make_plan(const Partition& partition, const Target& target, const ScheduleChooser& choose);
+
+}  // namespace opsmith

@@ -1,0 +1,73 @@
+#include "compiler/runtime/cuda_driver.h"
+
+#include <dlfcn.h>
+
+static opsmith_status status_of(int result) {
+  switch (result) {
+    case 0:
+      return OPSMITH_OK;
+    case 2:  // out of memory
+      return OPSMITH_OUT_OF_RESOURCES;
+    case 209:  // no binary for this GPU
+    case 222:  // the PTX version is too new
+      return OPSMITH_UNSUPPORTED;
+    case 214:  // uncorrectable ECC error
+    case 700:  // illegal address
+    case 702:  // launch timeout
+    case 710:  // device assertion
+    case 714:  // hardware stack error
+    case 715:  // illegal instruction
+    case 716:  // misaligned address
+    case 717:  // invalid address space
+    case 718:  // invalid program counter
+    case 719:  // launch failed
+      return OPSMITH_DEVICE_LOST;
+    default:
+      return OPSMITH_DEVICE_ERROR;
+  }
+}
+
+static const char* name_of(const opsmith_cuda* cuda, int result) {
+  const char* name = NULL;
+  cuda->cuGetErrorName(result, &name);
+  return name ? name : "an unknown error";
+}
+
+// The driver stays loaded: it has threads and exit handlers of its own.
+static opsmith_status load_driver(opsmith_cuda* cuda) {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!driver) return opsmith_fail(OPSMITH_UNSUPPORTED, "no CUDA driver: %s", dlerror());
+  const char* missing = NULL;
+#define LOAD(name, ...)              \
+  cuda->name = dlsym(driver, #name); \
+  if (!cuda->name) missing = #name;
+  OPSMITH_CUDA_FUNCTIONS(LOAD)
+#undef LOAD
+  if (!missing) return OPSMITH_OK;
+  return opsmith_fail(OPSMITH_UNSUPPORTED,
+                      "the CUDA driver lacks %s: it must support CUDA 11.8 or later", missing);
+}
+
+opsmith_status opsmith_cuda_open(opsmith_cuda* cuda, int ordinal) {
+  OPSMITH_TRY(load_driver(cuda));
+  int result = cuda->cuInit(0);
+  if (result == 0) result = cuda->cuDriverGetVersion(&cuda->version);
+  if (result == 0) result = cuda->cuDeviceGet(&cuda->device, ordinal);
+  if (result == 0) result = cuda->cuDevicePrimaryCtxRetain(&cuda->context, cuda->device);
+  if (result == 0) return OPSMITH_OK;
+  return opsmith_fail(OPSMITH_UNSUPPORTED, "cannot open CUDA device %d: %s", ordinal,
+                      name_of(cuda, result));
+}
+
+void opsmith_cuda_close(const opsmith_cuda* cuda) {
+  cuda->cuDevicePrimaryCtxRelease_v2(cuda->device);
+}
+
+void opsmith_cuda_enter(const opsmith_cuda* cuda) { cuda->cuCtxPushCurrent_v2(cuda->context); }
+
+opsmith_status opsmith_cuda_leave(const opsmith_cuda* cuda, const char* function, int result) {
+  void* context = NULL;
+  cuda->cuCtxPopCurrent_v2(&context);
+  if (result == 0) return OPSMITH_OK;
+  return opsmith_fail(status_of(result), "%s failed with %s", function, name_of(cuda, result));
+}

@@ -1,0 +1,69 @@
+// Runs a whole graph from a table that compiler/plan made.
+#pragma once
+
+#include "compiler/runtime/executor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum opsmith_region {
+  OPSMITH_KEPT,     // written at load, and read by calls
+  OPSMITH_LOADING,  // exists only during load
+  OPSMITH_SCRATCH,  // holds nothing from one call to the next
+  OPSMITH_ARENAS,   // the number of regions above, which the instance allocates
+  OPSMITH_INPUT = OPSMITH_ARENAS,
+  OPSMITH_OUTPUT,
+  // These two are on the host, and only ever copied from.
+  OPSMITH_CONSTANT,
+  OPSMITH_WEIGHT,
+  OPSMITH_REGIONS,
+} opsmith_region;
+
+typedef struct opsmith_place {
+  int64_t region;  // an opsmith_region
+  // A byte offset into an arena; in another region, which tensor.
+  int64_t at;
+} opsmith_place;
+
+enum { OPSMITH_COPY = -1 };
+
+typedef struct opsmith_action {
+  // Launched on the places from `first_place` on. OPSMITH_COPY copies `bytes` to the first of them
+  // from the second.
+  int32_t routine;
+  int32_t first_place;
+  int64_t bytes;
+  // Whose time this is in a profile, or -1.
+  int64_t step;
+} opsmith_action;
+
+typedef struct opsmith_plan {
+  int64_t arena_bytes[OPSMITH_ARENAS];
+  const void* const* weights;
+  const opsmith_place* places;
+  // The first `load_actions` run at load, and the others at each call.
+  const opsmith_action* actions;
+  int32_t load_actions;
+  int32_t action_count;
+} opsmith_plan;
+
+// Set the first three fields, and zero the rest. What they point to must outlive the instance.
+typedef struct opsmith_instance {
+  const opsmith_plan* plan;
+  const opsmith_code* code;
+  opsmith_executor* executor;
+  void* module;
+  void* arenas[OPSMITH_ARENAS];
+} opsmith_instance;
+
+// Must be followed by `opsmith_instance_unload`, even if it fails.
+opsmith_status opsmith_instance_load(opsmith_instance* instance, const void* const* constants);
+// Unless `microseconds` is NULL, writes the time of each step to it.
+opsmith_status opsmith_instance_run(const opsmith_instance* instance, const void* const* inputs,
+                                    void* const* outputs, void* stream, double* microseconds);
+void opsmith_instance_unload(opsmith_instance* instance);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,111 @@
+/* The C interface of a library that `opsmith compile` wrote. The header that comes with NAME.so
+ * holds this text, and declares each function of `opsmith_library` below as NAME_function.
+ *
+ * A struct that starts with `size` may gain fields at its end, and an enumeration may gain values.
+ */
+#ifndef OPSMITH_LIBRARY_H
+#define OPSMITH_LIBRARY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum opsmith_status {
+  OPSMITH_OK = 0,
+  OPSMITH_INVALID_ARGUMENT = 1,
+  OPSMITH_OUT_OF_RESOURCES = 2, /* memory or threads */
+  OPSMITH_UNSUPPORTED = 3,      /* this machine lacks the CPU features, the driver or the GPU */
+  OPSMITH_DEVICE_ERROR = 4,
+  OPSMITH_DEVICE_LOST = 5 /* only a new process can use the GPU again */
+} opsmith_status;
+
+typedef enum opsmith_type {
+  OPSMITH_F32 = 0,
+  OPSMITH_F16 = 1,
+  OPSMITH_BF16 = 2,
+  OPSMITH_I8 = 3,
+  OPSMITH_U8 = 4,
+  OPSMITH_I32 = 5,
+  OPSMITH_I64 = 6,
+  OPSMITH_BOOL = 7 /* one byte, 0 or 1 */
+} opsmith_type;
+
+/* Tensors are dense and row-major. */
+typedef struct opsmith_tensor {
+  size_t size;
+  const char* name;
+  opsmith_type type;
+  int32_t rank;
+  const int64_t* shape;
+  size_t bytes;
+} opsmith_tensor;
+
+/* One fused operator of a call. */
+typedef struct opsmith_step {
+  size_t size;
+  const char* task;  /* as `opsmith tasks` prints it */
+  double operations; /* a multiply-add counts two */
+} opsmith_step;
+
+typedef struct opsmith_info {
+  size_t size;
+  const char* target; /* such as "cpu:znver4" or "cuda:sm_90" */
+  int32_t threads;    /* the CPU threads that it was compiled for */
+  int32_t input_count;
+  int32_t constant_count;
+  int32_t output_count;
+  int32_t step_count;
+  const opsmith_tensor* const* inputs;
+  const opsmith_tensor* const* constants; /* declared `const`; a model's weights are built in */
+  const opsmith_tensor* const* outputs;
+  const opsmith_step* const* steps;
+} opsmith_info;
+
+/* Set `size` to sizeof(opsmith_options). Zero is the default of every other field. */
+typedef struct opsmith_options {
+  size_t size;
+  int32_t threads; /* by default as compiled, but no more than the caller's affinity allows */
+  int32_t device;  /* the GPU's ordinal */
+} opsmith_options;
+
+/* Owns packed weights, scratch memory and threads. It serves one call at a time (on a GPU, one
+ * stream at a time); different contexts are independent. */
+typedef struct opsmith_context opsmith_context;
+
+/* Every library also exports this table as `opsmith_library_table`, for use with dlsym. */
+typedef struct opsmith_library {
+  size_t size;
+
+  const opsmith_info* (*info)(void);
+
+  /* `constants` are host pointers in the order of the info, read during this call only. It may be
+   * NULL if there are none, and so may `options`. */
+  opsmith_status (*create)(const void* const* constants, const opsmith_options* options,
+                           opsmith_context** context);
+
+  /* Outputs must not overlap inputs or each other.
+   * CPU: pointers are aligned to their element (64 bytes is fastest), and `stream` is ignored.
+   * CUDA: device pointers of the primary context, aligned to 16 bytes. The work is queued on
+   * `stream`, a CUstream or cudaStream_t, which may be capturing a graph. */
+  opsmith_status (*run)(opsmith_context* context, const void* const* inputs, void* const* outputs,
+                        void* stream);
+
+  /* Like `run`, but waits for each step and writes its time to microseconds[step]. */
+  opsmith_status (*profile)(opsmith_context* context, const void* const* inputs,
+                            void* const* outputs, void* stream, double* microseconds);
+
+  /* Queued work must have ended. Accepts NULL. */
+  void (*destroy)(opsmith_context* context);
+
+  /* Why this thread's last failed call failed. */
+  const char* (*error)(void);
+} opsmith_library;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

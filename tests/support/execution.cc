@@ -1,0 +1,64 @@
+#include "tests/support/execution.h"
+
+#include "compiler/codegen/targets.h"
+
+namespace opsmith {
+namespace {
+
+constexpr double kEveryElement = 1e30;
+
+testing::AssertionResult failure(const Task& task, const Schedule& schedule,
+                                 const std::string& reason) {
+  return testing::AssertionFailure()
+         << reason << "\n  task: " << task.text << "\n  schedule: " << to_json(schedule);
+}
+
+}  // namespace
+
+Device test_device(const std::string& target, int threads) {
+  const Target parsed = parse_target(target, threads);
+  return parsed.backend == Backend::cuda ? emulated_device(parsed) : Device{parsed, "this CPU"};
+}
+
+testing::AssertionResult agrees(const Task& task, const Schedule& schedule, const Device& device) {
+  try {
+    const Bench bench(task, schedule, device.target, device, kEveryElement);
+  } catch (const std::exception& error) {
+    return failure(task, schedule, error.what());
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult schedules_agree(const std::string& task_text, const Device& device,
+                                         int samples, uint64_t seed) {
+  const Task task = parse_task(task_text);
+  const Target& target = device.target;
+  Schedule current = default_schedule(task.definition, target);
+  const Schedule baseline = current;
+  try {
+    Bench bench(task, baseline, target, device, kEveryElement);
+    for (const Space& space : spaces_for(task.definition, target)) {
+      std::vector<Candidate> candidates = random_candidates(space, samples, seed);
+      if (space.candidate({}).schedule != baseline) candidates.push_back(space.candidate({}));
+      for (const Candidate& candidate : candidates) {
+        current = candidate.schedule;
+        if (const auto wrong = bench.verify(compile_task(task, current, target, device)))
+          return failure(task, current, *wrong);
+      }
+    }
+  } catch (const std::exception& error) {
+    return failure(task, current, error.what());
+  }
+  return testing::AssertionSuccess();
+}
+
+ScheduleChooser default_schedules(const Target& target) {
+  return [target](const Task& task) { return default_schedule(task.definition, target); };
+}
+
+NamedTensors run_untuned(Graph graph, const NamedTensors& operands, const Device& device) {
+  return run_graph(std::move(graph), operands, device.target, device,
+                   default_schedules(device.target));
+}
+
+}  // namespace opsmith
