@@ -6,6 +6,7 @@
 #include "compiler/lower/lower.h"
 #include "compiler/schedule/algorithms.h"
 #include "schedules/cpu_templates.h"
+#include "schedules/cuda_templates.h"
 #include "schedules/knobs.h"
 
 namespace opsmith {
@@ -71,8 +72,11 @@ Candidate Space::candidate(const Config& config) const {
 
 std::vector<Space> spaces_for(const Definition& definition, const Target& target) {
   std::vector<Space> spaces;
-  spaces.emplace_back("direct", definition, target, cpu_direct);
-  if (winograd(definition, 2)) spaces.emplace_back("winograd", definition, target, cpu_winograd);
+  const bool cuda = target.backend == Backend::cuda;
+  spaces.emplace_back("direct", definition, target, cuda ? cuda_direct : cpu_direct);
+  if (winograd(definition, 2)) {
+    spaces.emplace_back("winograd", definition, target, cuda ? cuda_winograd : cpu_winograd);
+  }
   return spaces;
 }
 

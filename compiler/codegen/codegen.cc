@@ -42,7 +42,8 @@ std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
   auto module = std::make_unique<llvm::Module>("opsmith", context);
   module->setTargetTriple(machine.getTargetTriple().str());
   module->setDataLayout(machine.createDataLayout());
-  const std::unique_ptr<Dialect> dialect = cpu_dialect(target);
+  const std::unique_ptr<Dialect> dialect =
+      target.backend == Backend::cuda ? cuda_dialect(target) : cpu_dialect(target);
   for (size_t id = 0; id < programs.size(); ++id) {
     const Program& program = programs[id];
     for (size_t routine = 0; routine < program.routines.size(); ++routine) {

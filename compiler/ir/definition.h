@@ -22,6 +22,9 @@ struct Buffer {
   TensorType type;
   Role role = Role::temporary;
   std::vector<double> values;
+  // Local buffers of different phases are never in use at once, and share memory. Phase 0 lasts
+  // throughout.
+  int phase = 0;
 };
 
 struct Axis {

@@ -42,15 +42,21 @@ void finish_routine(Routine& routine, const std::vector<Buffer>& buffers) {
   collect_buffers(routine.body, touched);
   routine.parameters.clear();
   routine.local_offsets.clear();
-  routine.local_bytes = 0;
+  std::map<int, int64_t> phase_bytes = {{0, 0}};
   for (int id : touched) {
     const Buffer& buffer = buffers[id];
     if (buffer.role == Role::local) {
-      routine.local_offsets[id] = routine.local_bytes;
-      routine.local_bytes += round_up(buffer.type.bytes(), kLocalAlignment);
+      routine.local_offsets[id] = phase_bytes[buffer.phase];
+      phase_bytes[buffer.phase] += round_up(buffer.type.bytes(), kLocalAlignment);
     } else if (buffer.role != Role::registers && buffer.role != Role::table) {
       routine.parameters.push_back(id);
     }
+  }
+  routine.local_bytes = 0;
+  for (auto& [id, offset] : routine.local_offsets) {
+    if (buffers[id].phase != 0) offset += phase_bytes[0];
+    routine.local_bytes =
+        std::max(routine.local_bytes, offset + round_up(buffers[id].type.bytes(), kLocalAlignment));
   }
 }
 

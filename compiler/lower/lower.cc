@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/base/error.h"
 #include "compiler/lower/cpu_lower.h"
+#include "compiler/lower/cuda_lower.h"
 #include "compiler/schedule/operands.h"
 
 namespace opsmith {
@@ -31,7 +33,7 @@ bool covers_once(const std::vector<Loop>& loops, int axis, int64_t extent) {
 
 // What holds on every target.
 std::optional<std::string> check_structure(const Definition& definition, const Kernel& kernel,
-                                           const KernelSchedule& schedule) {
+                                           const KernelSchedule& schedule, Backend backend) {
   if (schedule.loops.size() > kMostLoops) return "too many loops";
   const std::vector<int> tabled = table_axes(definition, kernel);
   for (const Loop& loop : schedule.loops) {
@@ -51,14 +53,15 @@ std::optional<std::string> check_structure(const Definition& definition, const K
     }
   }
   const std::vector<Expr> operands = operands_of(kernel);
-  std::vector<bool> staged(operands.size());
+  std::set<std::pair<int, bool>> staged;
   for (const Stage& stage : schedule.stages) {
-    if (stage.operand < 0 || stage.operand >= operands.size() || staged[stage.operand] ||
-        stage.depth < Stage::kAtLoad || stage.depth > std::ssize(schedule.loops) ||
-        stage.buffers < 1) {
+    // On CUDA, an operand that is packed at load can also pass through shared memory.
+    const bool packs_first = backend == Backend::cuda && stage.depth == Stage::kAtLoad;
+    if (stage.operand < 0 || stage.operand >= operands.size() ||
+        !staged.emplace(stage.operand, packs_first).second || stage.depth < Stage::kAtLoad ||
+        stage.depth > std::ssize(schedule.loops) || stage.buffers < 1) {
       return "a stage's operand, depth or buffer count is out of range";
     }
-    staged[stage.operand] = true;
     if (stage.depth == Stage::kAtLoad && !is_known_at_load(definition, operands[stage.operand])) {
       return "only a constant operand can be staged at load";
     }
@@ -76,10 +79,12 @@ Definition checked_definition(const Definition& definition, const Schedule& sche
                                  applied.kernels.size()));
   }
   for (size_t id = 0; id < applied.kernels.size(); ++id) {
-    if (auto reason = check_structure(applied, applied.kernels[id], schedule.kernels[id]))
+    if (auto reason =
+            check_structure(applied, applied.kernels[id], schedule.kernels[id], target.backend))
       throw InputError(*reason);
   }
-  if (auto reason = check_cpu(applied, schedule, target)) throw InputError(*reason);
+  const auto check_backend = target.backend == Backend::cuda ? check_cuda : check_cpu;
+  if (auto reason = check_backend(applied, schedule, target)) throw InputError(*reason);
   return applied;
 }
 
@@ -97,7 +102,7 @@ std::optional<std::string> check(const Definition& definition, const Schedule& s
 
 Program lower(const Definition& definition, const Schedule& schedule, const Target& target) {
   const Definition applied = checked_definition(definition, schedule, target);
-  return lower_cpu(applied, schedule, target);
+  return (target.backend == Backend::cuda ? lower_cuda : lower_cpu)(applied, schedule, target);
 }
 
 }  // namespace opsmith

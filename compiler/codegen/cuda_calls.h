@@ -1,0 +1,27 @@
+#pragma once
+
+// The Calls of the CUDA dialect: their names, addresses and immediates.
+namespace opsmith::cuda_call {
+
+// Waits for every thread of the block.
+constexpr const char* kBarrier = "barrier";
+
+// {shared, global}, {bytes, whether to keep them in L1}. Starts a copy of 4, 8 or 16 aligned bytes,
+// or of zeros where the bounds fail.
+constexpr const char* kCopyAsync = "copy_async";
+// Closes the thread's current group of copies.
+constexpr const char* kCommitCopies = "commit_copies";
+// {}, {n}. Waits until at most the thread's n latest groups are unfinished.
+constexpr const char* kWaitCopies = "wait_copies";
+
+// {to, from}, {mask}. Takes a 32-bit register from the lane whose number differs in `mask`.
+constexpr const char* kShuffleXor = "shuffle_xor";
+
+// {i32 registers, shared}, {count, transposed}. Loads `count` matrices of 8 rows of 16 bytes, a
+// register each. Lane 8i + r gives the address of row r of matrix i.
+constexpr const char* kLoadMatrices = "load_matrices";
+// {4 accumulators, 4 registers of a, 2 of b}, {a's DType, b's DType}. The warp adds the product of
+// a (16 rows of 32 bytes) and b (8 such rows).
+constexpr const char* kMultiplyMatrices = "mma";
+
+}  // namespace opsmith::cuda_call

@@ -1,0 +1,239 @@
+// NVPTX: the kernel's entry, and the Calls of cuda_calls.h as intrinsics.
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/Module.h>
+
+#include <stdexcept>
+
+#include "compiler/codegen/cuda_calls.h"
+#include "compiler/codegen/dialect.h"
+
+namespace opsmith {
+namespace {
+
+namespace intrinsic = llvm::Intrinsic;
+using Builder = llvm::IRBuilderBase;
+using Values = std::vector<llvm::Value*>;
+
+constexpr unsigned kGlobalSpace = 1;
+constexpr unsigned kSharedSpace = 3;
+
+llvm::Value* call(Builder& builder, intrinsic::ID id, const Values& arguments = {},
+                  llvm::ArrayRef<llvm::Type*> overloads = {}) {
+  return builder.CreateIntrinsic(id, overloads, arguments);
+}
+
+void inline_ptx(Builder& builder, const char* text) {
+  auto* type = llvm::FunctionType::get(builder.getVoidTy(), false);
+  builder.CreateCall(llvm::InlineAsm::get(type, text, "~{memory}", true));
+}
+
+Values load_registers(Builder& builder, llvm::Type* type, llvm::Value* first, unsigned count) {
+  Values values;
+  for (unsigned i = 0; i < count; ++i) {
+    llvm::Value* pointer = builder.CreateConstGEP1_32(type, first, i);
+    values.push_back(builder.CreateAlignedLoad(type, pointer, llvm::Align(4)));
+  }
+  return values;
+}
+
+void store_registers(Builder& builder, const Values& values, llvm::Value* first) {
+  for (unsigned i = 0; i < values.size(); ++i) {
+    llvm::Value* pointer = builder.CreateConstGEP1_32(values[i]->getType(), first, i);
+    builder.CreateAlignedStore(values[i], pointer, llvm::Align(4));
+  }
+}
+
+Values members_of(Builder& builder, llvm::Value* aggregate) {
+  Values members;
+  for (unsigned i = 0; i < aggregate->getType()->getStructNumElements(); ++i) {
+    members.push_back(builder.CreateExtractValue(aggregate, i));
+  }
+  return members;
+}
+
+void annotate(llvm::Function* function, const char* property, int value) {
+  llvm::LLVMContext& context = function->getContext();
+  llvm::Constant* number = llvm::ConstantInt::get(llvm::Type::getInt32Ty(context), value);
+  function->getParent()
+      ->getOrInsertNamedMetadata("nvvm.annotations")
+      ->addOperand(llvm::MDNode::get(
+          context, {llvm::ValueAsMetadata::get(function), llvm::MDString::get(context, property),
+                    llvm::ConstantAsMetadata::get(number)}));
+}
+
+llvm::GlobalVariable* dynamic_shared_memory(llvm::Module& module) {
+  constexpr const char* kName = "shared_memory";
+  if (llvm::GlobalVariable* existing = module.getNamedGlobal(kName)) return existing;
+  auto* type = llvm::ArrayType::get(llvm::Type::getInt8Ty(module.getContext()), 0);
+  auto* memory =
+      new llvm::GlobalVariable(module, type, false, llvm::GlobalValue::ExternalLinkage, nullptr,
+                               kName, nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+  memory->setAlignment(llvm::Align(1024));
+  return memory;
+}
+
+void copy_async(Builder& builder, const CallSite& site) {
+  const int64_t bytes = site.call.immediates[0];
+  const bool cached = site.call.immediates[1] != 0;
+  // Only whole 16-byte copies can bypass L1.
+  const intrinsic::ID id = bytes == 4   ? intrinsic::nvvm_cp_async_ca_shared_global_4_s
+                           : bytes == 8 ? intrinsic::nvvm_cp_async_ca_shared_global_8_s
+                           : cached     ? intrinsic::nvvm_cp_async_ca_shared_global_16_s
+                                        : intrinsic::nvvm_cp_async_cg_shared_global_16_s;
+  llvm::Value* read =
+      builder.CreateSelect(site.condition, builder.getInt32(bytes), builder.getInt32(0));
+  call(builder, id, {site.pointers[0], site.pointers[1], read});
+}
+
+void shuffle_xor(Builder& builder, const CallSite& site) {
+  const bool real = is_float(site.types[1]);
+  llvm::Type* type = real ? builder.getFloatTy() : builder.getInt32Ty();
+  llvm::Value* taken =
+      call(builder, real ? intrinsic::nvvm_shfl_sync_bfly_f32 : intrinsic::nvvm_shfl_sync_bfly_i32,
+           {builder.getInt32(~0u), load_registers(builder, type, site.pointers[1], 1)[0],
+            builder.getInt32(site.call.immediates[0]), builder.getInt32(31)});
+  store_registers(builder, {taken}, site.pointers[0]);
+}
+
+void load_matrices(Builder& builder, const CallSite& site) {
+  const bool four = site.call.immediates[0] == 4;
+  const intrinsic::ID plain = four ? intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16
+                                   : intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x2_b16;
+  const intrinsic::ID transposed = four ? intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16
+                                        : intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x2_trans_b16;
+  llvm::Value* matrices = call(builder, site.call.immediates[1] != 0 ? transposed : plain,
+                               {site.pointers[1]}, {site.pointers[1]->getType()});
+  store_registers(builder, members_of(builder, matrices), site.pointers[0]);
+}
+
+// The intrinsics for one pair of operand types: the whole 16x8 product, and the piece of it that
+// sm_75 has instead.
+struct Multiply {
+  DType a;
+  DType b;
+  intrinsic::ID whole;
+  intrinsic::ID piece;
+};
+constexpr Multiply kMultiplies[] = {
+    {DType::f16, DType::f16, intrinsic::nvvm_mma_m16n8k16_row_col_f32_f32,
+     intrinsic::nvvm_mma_m16n8k8_row_col_f32_f32},
+    {DType::bf16, DType::bf16, intrinsic::nvvm_mma_m16n8k16_row_col_bf16, intrinsic::not_intrinsic},
+    {DType::f32, DType::f32, intrinsic::nvvm_mma_m16n8k8_row_col_tf32, intrinsic::not_intrinsic},
+    {DType::i8, DType::i8, intrinsic::nvvm_mma_m16n8k32_row_col_s8,
+     intrinsic::nvvm_mma_m8n8k16_row_col_s8},
+    {DType::i8, DType::u8, intrinsic::nvvm_mma_m16n8k32_row_col_s8_u8,
+     intrinsic::nvvm_mma_m8n8k16_row_col_s8_u8},
+    {DType::u8, DType::i8, intrinsic::nvvm_mma_m16n8k32_row_col_u8_s8,
+     intrinsic::nvvm_mma_m8n8k16_row_col_u8_s8},
+    {DType::u8, DType::u8, intrinsic::nvvm_mma_m16n8k32_row_col_u8,
+     intrinsic::nvvm_mma_m8n8k16_row_col_u8},
+};
+
+// A fragment's registers as the intrinsic takes them.
+Values load_fragment(Builder& builder, DType type, llvm::Value* first, unsigned count) {
+  Values words = load_registers(builder, builder.getInt32Ty(), first, count);
+  for (llvm::Value*& word : words) {
+    if (type == DType::f16) {
+      word = builder.CreateBitCast(word, llvm::FixedVectorType::get(builder.getHalfTy(), 2));
+    } else if (type == DType::f32) {
+      // Tensor cores truncate, which would bias every sum.
+      word = call(builder, intrinsic::nvvm_f2tf32_rna,
+                  {builder.CreateBitCast(word, builder.getFloatTy())});
+    }
+  }
+  return words;
+}
+
+void multiply_matrices(Builder& builder, const CallSite& site, bool in_pieces) {
+  const auto a_type = static_cast<DType>(site.call.immediates[0]);
+  const auto b_type = static_cast<DType>(site.call.immediates[1]);
+  const Multiply& multiply = *std::ranges::find_if(
+      kMultiplies, [&](const Multiply& row) { return row.a == a_type && row.b == b_type; });
+  const Values a = load_fragment(builder, a_type, site.pointers[1], 4);
+  const Values b = load_fragment(builder, b_type, site.pointers[2], 2);
+  Values c = load_registers(builder, is_float(a_type) ? builder.getFloatTy() : builder.getInt32Ty(),
+                            site.pointers[0], 4);
+  const auto run = [&](intrinsic::ID id, const Values& arguments) {
+    return members_of(builder, call(builder, id, arguments));
+  };
+  if (!in_pieces) {
+    c = run(multiply.whole, {a[0], a[1], a[2], a[3], b[0], b[1], c[0], c[1], c[2], c[3]});
+  } else if (is_float(a_type)) {
+    for (int k : {0, 1}) {
+      c = run(multiply.piece, {a[2 * k], a[2 * k + 1], b[k], c[0], c[1], c[2], c[3]});
+    }
+  } else {
+    for (int k : {0, 1}) {
+      const Values top = run(multiply.piece, {a[2 * k], b[k], c[0], c[1]});
+      const Values bottom = run(multiply.piece, {a[2 * k + 1], b[k], c[2], c[3]});
+      c = {top[0], top[1], bottom[0], bottom[1]};
+    }
+  }
+  store_registers(builder, c, site.pointers[0]);
+}
+
+class CudaDialect : public Dialect {
+ public:
+  explicit CudaDialect(int compute_capability) : compute_capability_(compute_capability) {}
+
+  Entry open(llvm::Module& module, Builder& builder, const std::string& symbol,
+             const Routine& routine) override {
+    const std::vector<llvm::Type*> pointers(routine.parameters.size(),
+                                            builder.getPtrTy(kGlobalSpace));
+    llvm::Function* function =
+        llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), pointers, false),
+                               llvm::Function::ExternalLinkage, symbol, module);
+    function->setConvergent();
+    annotate(function, "kernel", 1);
+    annotate(function, "maxntidx", routine.block_threads);
+    // Lets ptxas use every register that one block can have before it spills.
+    annotate(function, "minctasm", 1);
+    builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
+    if (compute_capability_ >= 90) {
+      // The runtime may start a kernel while the one before it still runs, to hide the launch.
+      inline_ptx(builder, "griddepcontrol.wait;");
+      inline_ptx(builder, "griddepcontrol.launch_dependents;");
+    }
+    Entry entry{.local = dynamic_shared_memory(module),
+                .item = call(builder, intrinsic::nvvm_read_ptx_sreg_ctaid_x),
+                .thread = call(builder, intrinsic::nvvm_read_ptx_sreg_tid_x)};
+    for (llvm::Argument& argument : function->args()) entry.parameters.push_back(&argument);
+    return entry;
+  }
+
+  void emit(Builder& builder, const CallSite& site) override {
+    const std::string& name = site.call.name;
+    if (name == cuda_call::kBarrier) {
+      call(builder, intrinsic::nvvm_barrier0);
+    } else if (name == cuda_call::kCopyAsync) {
+      copy_async(builder, site);
+    } else if (name == cuda_call::kCommitCopies) {
+      call(builder, intrinsic::nvvm_cp_async_commit_group);
+    } else if (name == cuda_call::kWaitCopies) {
+      call(builder, intrinsic::nvvm_cp_async_wait_group,
+           {builder.getInt32(site.call.immediates[0])});
+    } else if (name == cuda_call::kShuffleXor) {
+      shuffle_xor(builder, site);
+    } else if (name == cuda_call::kLoadMatrices) {
+      load_matrices(builder, site);
+    } else if (name == cuda_call::kMultiplyMatrices) {
+      multiply_matrices(builder, site, compute_capability_ < 80);
+    } else {
+      throw std::logic_error("CUDA has no operation " + name);
+    }
+  }
+
+ private:
+  int compute_capability_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dialect> cuda_dialect(const Target& target) {
+  return std::make_unique<CudaDialect>(target.compute_capability);
+}
+
+}  // namespace opsmith

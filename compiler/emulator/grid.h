@@ -1,0 +1,85 @@
+#pragma once
+
+#include <boost/context/fiber.hpp>
+#include <csetjmp>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace opsmith::emulation {
+
+class Grid;
+
+// A call's arguments, each in the low bytes of one slot. Its results replace them.
+using Slots = uint64_t*;
+
+// One place in the code where a GPU does what a CPU cannot.
+struct Operation {
+  // Who must arrive before it happens.
+  enum class Scope { thread, warp, block };
+  Scope scope = Scope::thread;
+  // Gets the slots of the one thread, or of the warp's 32 lanes.
+  std::function<void(Grid&, std::span<const Slots>)> run;
+};
+
+// An asynchronous copy that has not landed.
+struct PendingCopy {
+  std::byte* to = nullptr;
+  size_t size = 0;
+  std::byte data[16] = {};
+};
+
+// One launch. Blocks run one after another, each thread on a fiber. A warp runs as far as it can
+// before the next starts, and odd blocks go backwards, so that a missing barrier gives wrong
+// results.
+class Grid {
+ public:
+  // What shared memory holds until it is written: a NaN in every float type.
+  static constexpr std::byte kPoison{0xff};
+
+  Grid(int threads, std::span<std::byte> shared, std::function<void()> kernel);
+  ~Grid();
+  // Throws std::runtime_error at a fault.
+  void run_block(int64_t block);
+
+  // The rest is for the running thread, on its fiber.
+  static Grid& current();
+  int64_t block() const { return block_; }
+  int thread() const { return running_; }
+  void perform(const Operation& operation, Slots slots);
+  void check_access(const void* address, uint64_t size, uint64_t alignment, bool is_shared);
+  // Oldest first; the last is still open.
+  std::deque<std::vector<PendingCopy>>& copy_groups() { return threads_[running_].copy_groups; }
+
+ private:
+  struct Thread {
+    boost::context::fiber fiber;
+    boost::context::fiber scheduler;
+    // Generated code cannot be unwound, so a thread leaves it early by jumping here.
+    std::jmp_buf exit;
+    // Null once the thread has returned.
+    const Operation* waiting_at = nullptr;
+    Slots slots = nullptr;
+    std::deque<std::vector<PendingCopy>> copy_groups;
+  };
+
+  void live(Thread& thread);
+  void resume(int thread);
+  void pause();
+  void fail(const std::string& fault);
+  const Operation* run_warp(int warp, bool backwards);
+
+  std::span<std::byte> shared_;
+  std::function<void()> kernel_;
+  std::vector<Thread> threads_;
+  int64_t block_ = 0;
+  int running_ = 0;
+  bool on_fiber_ = false;
+  std::string fault_;
+  bool stopping_ = false;
+};
+
+}  // namespace opsmith::emulation

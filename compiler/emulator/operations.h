@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "compiler/emulator/grid.h"
+
+namespace opsmith::emulation {
+
+// What an NVVM intrinsic or a piece of inline PTX does, as the PTX manual defines it. Throws
+// std::logic_error for one that has no model.
+Operation model_of(std::string_view name);
+
+}  // namespace opsmith::emulation

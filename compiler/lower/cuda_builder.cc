@@ -1,0 +1,199 @@
+#include "compiler/lower/cuda_builder.h"
+
+#include <algorithm>
+
+#include "compiler/base/arithmetic.h"
+
+namespace opsmith::cuda {
+namespace {
+
+constexpr int kPackingThreads = 256;
+
+// Turns 0 <= whole + x / d < n into 0 <= whole * d + x < n * d, where x uses the lane.
+Bound without_quotient(const Bound& bound, int lane) {
+  for (const auto& [atom, coefficient] : bound.index.terms()) {
+    if (atom.kind != Atom::Kind::quotient || coefficient != 1 || !atom.operand->uses(lane))
+      continue;
+    const Index whole = bound.index - *atom.operand / atom.size;
+    if (whole.uses(lane)) break;
+    return without_quotient({whole * atom.size + *atom.operand, bound.extent * atom.size}, lane);
+  }
+  return bound;
+}
+
+}  // namespace
+
+Counter Builder::counter(std::string name, int64_t extent) {
+  return {routine_.add_variable(std::move(name)), extent};
+}
+
+Levels Builder::levels(const Kernel& kernel, const std::vector<Loop>& loops,
+                       const std::string& suffix) {
+  Levels levels;
+  std::map<int, int> seen;
+  for (const Loop& loop : loops) {
+    const int earlier = loop.extent > 1 ? seen[loop.axis]++ : 0;
+    const std::string name =
+        kernel.axes[loop.axis].name + suffix + (earlier > 0 ? std::to_string(earlier + 1) : "");
+    levels.push_back({loop, counter(name, loop.extent)});
+  }
+  return levels;
+}
+
+int Builder::buffer(std::string name, Role role, TensorType type, int phase) {
+  program_.buffers.push_back(
+      {.name = std::move(name), .type = std::move(type), .role = role, .phase = phase});
+  return static_cast<int>(program_.buffers.size()) - 1;
+}
+
+Expr Builder::read(const Address& address) const {
+  return opsmith::read(program_.buffers[address.buffer].type.dtype, address.buffer,
+                       address.indices);
+}
+
+void append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
+
+Block repeat(const Counter& counter, For::Kind kind, Block body) {
+  if (counter.extent == 1 || body.empty()) return body;
+  Block block;
+  block.push_back({For{counter.id, counter.extent, kind, std::move(body)}});
+  return block;
+}
+
+Block only_if(std::vector<Bound> bounds, Block body) {
+  if (body.empty() || std::ranges::any_of(bounds, &Bound::never)) return {};
+  std::erase_if(bounds, [](const Bound& bound) { return bound.always(); });
+  if (bounds.empty()) return body;
+  Block block;
+  block.push_back({If{std::move(bounds), std::move(body)}});
+  return block;
+}
+
+Block let_digits(const Levels& levels, const Index& number, Block body) {
+  const std::vector<Index> digits = unflatten(number, extents_of(levels));
+  for (size_t i = levels.size(); i-- > 0;) {
+    if (levels[i].counter.extent == 1) continue;
+    Block outer;
+    outer.push_back({Let{levels[i].counter.id, digits[i], std::move(body)}});
+    body = std::move(outer);
+  }
+  return body;
+}
+
+Block nest(const Levels& levels, Block body) {
+  for (size_t i = levels.size(); i-- > 0;) {
+    const LoopKind kind = levels[i].loop.kind;
+    body = repeat(levels[i].counter,
+                  kind == LoopKind::serial   ? For::Kind::serial
+                  : kind == LoopKind::vector ? For::Kind::vector
+                                             : For::Kind::unroll,
+                  std::move(body));
+  }
+  return body;
+}
+
+Block assign(Address to, Expr value, Reducer reducer) {
+  return {{Store{std::move(to), std::move(value), reducer}}};
+}
+
+Block call(const char* name, std::vector<Address> addresses, std::vector<int64_t> immediates,
+           std::vector<Bound> bounds) {
+  return {{Call{name, std::move(addresses), std::move(immediates), std::move(bounds)}}};
+}
+
+Levels concat(Levels first, const Levels& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Levels filter(Levels levels, const std::function<bool(const Loop&)>& keep) {
+  std::erase_if(levels, [&](const Level& level) { return !keep(level.loop); });
+  return levels;
+}
+
+Shape extents_of(const Levels& levels) {
+  Shape extents;
+  for (const Level& level : levels) extents.push_back(level.counter.extent);
+  return extents;
+}
+
+std::vector<Index> values_of(const Levels& levels) {
+  std::vector<Index> values;
+  for (const Level& level : levels) values.push_back(level.counter.value());
+  return values;
+}
+
+Index offset_along(const Levels& levels, int axis) {
+  Index offset;
+  for (const auto& [loop, counter] : levels) {
+    if (loop.axis == axis) offset = offset + counter.value() * loop.stride;
+  }
+  return offset;
+}
+
+Substitution point_of(const Kernel& kernel, const Levels& levels) {
+  Substitution point;
+  for (int axis = 0; axis < kernel.axes.size(); ++axis) point[axis] = offset_along(levels, axis);
+  return point;
+}
+
+std::vector<Bound> inside_axes(const Kernel& kernel, const Substitution& point,
+                               const std::function<bool(int)>& matters) {
+  std::vector<Bound> bounds;
+  for (const auto& [axis, value] : point) {
+    const Bound bound{value, kernel.axes[axis].extent};
+    if (!bound.always() && matters(axis)) bounds.push_back(bound);
+  }
+  return bounds;
+}
+
+Expr operand_at(const Kernel& kernel, const Expr& operand, const Substitution& point) {
+  // Both factors vanish past the end of the reduction, so that no infinity meets a zero.
+  const auto matters = [&](int axis) { return kernel.axes[axis].reduces || uses(operand, axis); };
+  std::vector<Bound> bounds = inside_axes(kernel, point, matters);
+  Expr value = substitute(operand, point);
+  while (value->op == Op::guard && is_constant(value->args[1], 0)) {
+    bounds.insert(bounds.end(), value->bounds.begin(), value->bounds.end());
+    value = Expr(value->args[0]);
+  }
+  return guard(bounds, value, constant(operand->type, 0));
+}
+
+std::vector<Bound> across_lanes(std::vector<Bound> bounds, const Counter& lane) {
+  for (Bound& bound : bounds) {
+    if (!bound.index.uses(lane.id)) continue;
+    const Bound linear = without_quotient(bound, lane.id);
+    if (linear.index.stride(lane.id) != 1) continue;
+    const Index first = linear.index.substitute({{lane.id, 0}});
+    const bool uniform =
+        first.common_factor() % lane.extent == 0 && linear.extent % lane.extent == 0;
+    bound = {uniform ? first : linear.index, linear.extent};
+  }
+  return bounds;
+}
+
+Expr across_lanes(const Expr& expr, const Counter& lane) {
+  return rewrite(expr, [&](const Expr& node) {
+    if (node->op != Op::guard) return node;
+    return guard(across_lanes(node->bounds, lane), node->args[0], node->args[1]);
+  });
+}
+
+int pack_at_load(Program& program, const Kernel& kernel, const Expr& operand,
+                 const std::vector<Loop>& layout) {
+  Routine routine{.at_load = true, .block_threads = kPackingThreads};
+  Builder builder(program, routine);
+  const Levels levels = builder.levels(kernel, layout, "");
+  const TensorType type{operand->type, extents_of(levels)};
+  routine.items = ceil_div(type.elements(), kPackingThreads);
+  const int packed = builder.buffer("packed", Role::prepared, type);
+  const Index position = builder.item() * kPackingThreads + builder.thread();
+  const Expr value = operand_at(kernel, operand, point_of(kernel, levels));
+  routine.body = only_if({{position, type.elements()}},
+                         let_digits(levels, position, assign({packed, values_of(levels)}, value)));
+  finish_routine(routine, program.buffers);
+  program.routines.push_back(std::move(routine));
+  return packed;
+}
+
+}  // namespace opsmith::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/lower/cuda_builder.h"
+#include "compiler/lower/cuda_plan.h"
+
+// The two ways to lower a kernel. Both return what one thread does.
+namespace opsmith::cuda {
+
+// A planned kernel, with variables for its blocks and threads.
+struct Launch {
+  const Definition& definition;
+  const Kernel& kernel;
+  const Plan& plan;
+  const Target& target;
+  Levels blocks;
+  Levels threads;
+};
+
+// Each thread reads its operands straight from global memory.
+Block lower_unstaged(Builder& builder, const Launch& launch);
+
+// A block copies tiles of both operands into shared memory, some steps ahead of their use.
+Block lower_staged(Builder& builder, const Launch& launch);
+
+}  // namespace opsmith::cuda

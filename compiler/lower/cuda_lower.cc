@@ -1,0 +1,116 @@
+#include "compiler/lower/cuda_lower.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/codegen/cuda_calls.h"
+#include "compiler/lower/cuda_kernels.h"
+#include "compiler/lower/shared_block.h"
+
+namespace opsmith {
+namespace cuda {
+namespace {
+
+std::vector<Plan> plan_kernels(const Definition& definition, const Schedule& schedule,
+                               const Target& target) {
+  std::vector<Plan> plans;
+  for (size_t i = 0; i < definition.kernels.size(); ++i) {
+    plans.push_back(plan_kernel(definition, definition.kernels[i], schedule.kernels[i], target));
+  }
+  return plans;
+}
+
+int64_t most_threads(std::span<const Plan> plans) {
+  int64_t threads = 1;
+  for (const Plan& plan : plans) threads = std::max(threads, iterations_of(plan.threads));
+  return threads;
+}
+
+void check_joined(const Definition& definition, const std::vector<Plan>& plans, int64_t rows,
+                  const Target& target) {
+  const std::optional<Definition> joined =
+      rows > 0 && rows <= INT32_MAX ? share_outer_loop(definition, rows) : std::nullopt;
+  if (!joined || std::ranges::count(definition.buffers, Role::prepared, &Buffer::role) != 0) {
+    throw Misfit("the kernels do not work row by row");
+  }
+  const std::vector<Loop> blocks = {
+      {0, ceil_div(definition.kernels[0].axes[0].extent, rows), rows, LoopKind::parallel}};
+  int64_t shared_bytes = 0;
+  for (const Plan& plan : plans) {
+    const bool all_threads = iterations_of(plan.threads) == most_threads(plans);
+    if (plan.blocks != blocks || plan.staging || (plan.sharers > 1 && !all_threads)) {
+      throw Misfit("kernels that share blocks must agree on their rows and threads");
+    }
+    shared_bytes += plan.shared_bytes;
+  }
+  for (const Buffer& buffer : joined->buffers) {
+    if (buffer.role == Role::local) shared_bytes += round_up(buffer.type.bytes(), 128);
+  }
+  if (shared_bytes > target.shared_bytes_per_block) {
+    throw Misfit(fmt::format("needs {} bytes of shared memory; the limit is {}", shared_bytes,
+                             target.shared_bytes_per_block));
+  }
+}
+
+// Adds one routine that runs the planned kernels, from `first` on.
+void add_routine(const Definition& definition, size_t first, std::span<const Plan> plans,
+                 const Target& target, Program& program) {
+  Routine routine{
+      .at_load = definition.buffers[definition.kernels[first].output].role == Role::prepared,
+      .items = iterations_of(plans[0].blocks),
+      .block_threads = static_cast<int>(most_threads(plans))};
+  Builder builder(program, routine);
+  for (size_t i = 0; i < plans.size(); ++i) {
+    const Kernel& kernel = definition.kernels[first + i];
+    const Plan& plan = plans[i];
+    const Launch launch{definition,
+                        kernel,
+                        plan,
+                        target,
+                        builder.levels(kernel, plan.blocks, "_block"),
+                        builder.levels(kernel, plan.threads, "_thread")};
+    Block body = plan.staging ? lower_staged(builder, launch) : lower_unstaged(builder, launch);
+    body = only_if({{builder.thread(), iterations_of(plan.threads)}},
+                   let_digits(launch.threads, builder.thread(), std::move(body)));
+    if (i > 0) append(routine.body, call(cuda_call::kBarrier));
+    append(routine.body, let_digits(launch.blocks, builder.item(), std::move(body)));
+  }
+  finish_routine(routine, program.buffers);
+  program.routines.push_back(std::move(routine));
+}
+
+}  // namespace
+}  // namespace cuda
+
+std::optional<std::string> check_cuda(const Definition& definition, const Schedule& schedule,
+                                      const Target& target) {
+  try {
+    const std::vector<cuda::Plan> plans = cuda::plan_kernels(definition, schedule, target);
+    if (schedule.shared_block != 0) {
+      cuda::check_joined(definition, plans, schedule.shared_block, target);
+    }
+    return std::nullopt;
+  } catch (const cuda::Misfit& misfit) {
+    return misfit.what();
+  }
+}
+
+Program lower_cuda(const Definition& definition, const Schedule& schedule, const Target& target) {
+  const std::vector<cuda::Plan> plans = cuda::plan_kernels(definition, schedule, target);
+  if (schedule.shared_block != 0) {
+    const Definition joined = share_outer_loop(definition, schedule.shared_block).value();
+    Program program{.buffers = joined.buffers};
+    cuda::add_routine(joined, 0, plans, target, program);
+    return program;
+  }
+  Program program{.buffers = definition.buffers};
+  for (size_t i = 0; i < plans.size(); ++i) {
+    cuda::add_routine(definition, i, {&plans[i], 1}, target, program);
+  }
+  return program;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compiler/ir/program.h"
+#include "compiler/schedule/schedule.h"
+
+// Lowering for CUDA. `definition` is the result of `apply_algorithm`, and the loops of each kernel
+// are known to cover its axes. cuda_plan.h says how a kernel's schedule is read.
+namespace opsmith {
+
+// Why the schedule is malformed or does not fit the target, if so.
+std::optional<std::string> check_cuda(const Definition& definition, const Schedule& schedule,
+                                      const Target& target);
+
+// For a schedule that passes `check_cuda`. With Schedule::shared_block, the kernels become one
+// routine whose blocks each take that many rows, and temporaries live in shared memory.
+Program lower_cuda(const Definition& definition, const Schedule& schedule, const Target& target);
+
+}  // namespace opsmith

@@ -1,0 +1,305 @@
+#include "compiler/lower/cuda_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith::cuda {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+constexpr int64_t kMaxBlocks = INT32_MAX;
+constexpr int64_t kRegistersPerBlock = 65536;
+constexpr int64_t kRegistersPerThread = 255;
+// Addresses, counters and operands in flight.
+constexpr int64_t kWorkingRegisters = 40;
+// These two bound the size of the code.
+constexpr int64_t kMaxUnrolledPoints = 8192;
+constexpr int64_t kMaxCopiedPerThread = 256;
+
+constexpr MatrixInstruction kHalf{"mma_f16", 2, 75};
+constexpr MatrixInstruction kBrainFloat{"mma_bf16", 2, 80};
+constexpr MatrixInstruction kByte{"mma_i8", 1, 75};
+constexpr MatrixInstruction kTensorFloat{"mma_tf32", 4, 80};
+
+void require(bool condition, const char* reason) {
+  if (!condition) throw Misfit(reason);
+}
+
+void require_at_most(int64_t needed, int64_t limit, const char* what) {
+  if (needed > limit)
+    throw Misfit(fmt::format("needs {} {}; the limit is {}", needed, what, limit));
+}
+
+bool is_power_of_two(int64_t value) { return std::has_single_bit(static_cast<uint64_t>(value)); }
+
+// Cuts the loops into their runs, and returns the steps.
+std::vector<Loop> read_loops(const Kernel& kernel, const KernelSchedule& schedule, Plan& plan) {
+  auto next = schedule.loops.begin();
+  const auto take = [&](LoopKind kind) {
+    std::vector<Loop> run;
+    while (next != schedule.loops.end() && next->kind == kind) run.push_back(*next++);
+    return run;
+  };
+  const bool staged = std::ranges::any_of(
+      schedule.stages, [](const Stage& stage) { return stage.depth != Stage::kAtLoad; });
+  plan.blocks = take(LoopKind::parallel);
+  const std::vector<Loop> steps = staged ? take(LoopKind::serial) : std::vector<Loop>{};
+  plan.threads = take(LoopKind::thread);
+  plan.inner.assign(next, schedule.loops.end());
+  take(LoopKind::serial);
+  take(LoopKind::unroll);
+  require(take(LoopKind::vector).size() <= 1 && next == schedule.loops.end(),
+          "loops must run from blocks to threads to serial, unrolled and vector loops");
+  for (const Loop& loop : plan.blocks) {
+    require(!kernel.axes[loop.axis].reduces, "blocks cannot share a reduction");
+  }
+  require_at_most(iterations_of(plan.blocks), kMaxBlocks, "blocks");
+  require_at_most(iterations_of(plan.threads), kMaxThreads, "threads in a block");
+  return steps;
+}
+
+void find_sharers(const Kernel& kernel, Plan& plan) {
+  int64_t stride = iterations_of(plan.threads);
+  const bool whole_warps = stride % kWarp == 0;
+  for (const Loop& loop : plan.threads) {
+    stride /= loop.extent;
+    if (!kernel.axes[loop.axis].reduces || loop.extent == 1) continue;
+    require(plan.sharers == 1, "only one thread loop can reduce");
+    plan.sharers = loop.extent;
+    plan.sharer_stride = stride;
+    if (whole_warps && is_power_of_two(loop.extent * stride) && stride < kWarp &&
+        byte_size(kernel.body->type) == 4) {
+      plan.shufflers = std::min(loop.extent, kWarp / stride);
+    }
+  }
+}
+
+// Checks a thread's loops, and returns the number of its accumulators.
+int64_t check_inner(const Kernel& kernel, const Plan& plan) {
+  int64_t accumulators = 1;
+  int64_t unrolled = 1;
+  bool reducing = plan.sharers > 1;
+  for (const Loop& loop : plan.inner) {
+    const bool reduces = kernel.axes[loop.axis].reduces;
+    if (loop.kind == LoopKind::serial) {
+      require(reduces || !(reducing || plan.staging),
+              "a serial spatial loop must be outside the reduction");
+      reducing = reducing || reduces;
+    } else {
+      unrolled *= loop.extent;
+      accumulators *= reduces ? 1 : loop.extent;
+      if (loop.kind == LoopKind::vector) require_at_most(loop.extent, kVectorBytes, "lanes");
+    }
+  }
+  if (!plan.staging || !plan.staging->instruction) {
+    require_at_most(unrolled, kMaxUnrolledPoints, "unrolled points");
+  }
+  require_at_most(accumulators + kWorkingRegisters,
+                  std::min(kRegistersPerThread,
+                           kRegistersPerBlock / round_up(iterations_of(plan.threads), 4 * kWarp)),
+                  "registers a thread");
+  return accumulators;
+}
+
+// The extent of `axis` that one step of one block covers.
+int64_t tile_extent(std::vector<Loop> enclosed, int axis) {
+  std::erase_if(enclosed, [&](const Loop& loop) { return loop.axis != axis || loop.extent == 1; });
+  std::ranges::sort(enclosed, {}, &Loop::stride);
+  int64_t extent = 1;
+  for (const Loop& loop : enclosed) {
+    require(loop.stride == extent, "a staged tile must be contiguous");
+    extent *= loop.extent;
+  }
+  return extent;
+}
+
+// The loops must end as the instruction spreads its fragments over a warp.
+void check_fragments(const Plan& plan) {
+  const Staging& staging = *plan.staging;
+  const int m = staging.tiles[0].axis;
+  const int n = staging.tiles[1].axis;
+  const int k = staging.step.axis;
+  const int64_t depth = staging.instruction->depth();
+  constexpr const char* kReason = "the loops do not match the matrix instruction";
+  require(plan.threads.size() >= 2 && plan.inner.size() == 6, kReason);
+  const std::vector<Loop> lanes = {{m, 8, 1, LoopKind::thread}, {n, 4, 2, LoopKind::thread}};
+  const std::vector<Loop> fragments = {{k, plan.inner[0].extent, depth, LoopKind::unroll},
+                                       {m, plan.inner[1].extent, 16, LoopKind::unroll},
+                                       {n, plan.inner[2].extent, 8, LoopKind::unroll},
+                                       {m, 2, 8, LoopKind::unroll},
+                                       {k, depth, 1, LoopKind::unroll},
+                                       {n, 2, 1, LoopKind::vector}};
+  require(std::equal(lanes.begin(), lanes.end(), plan.threads.end() - 2) && plan.inner == fragments,
+          kReason);
+  require_at_most(iterations_of(plan.inner) / (4 * depth), 512, "unrolled matrix instructions");
+}
+
+void lay_out(const Definition& definition, const Kernel& kernel, const Staging& staging,
+             const std::vector<Loop>& enclosed, bool packed, Tile& tile) {
+  const int k = staging.step.axis;
+  const int64_t bytes = byte_size(tile.value->type);
+  if (!staging.instruction) {
+    tile.along_reduction = !packed && runs_along(definition, kernel, tile.value, k);
+  } else {
+    // Only 16-bit matrices can be transposed on their way to registers.
+    tile.along_reduction =
+        packed || bytes != 2 || !runs_along(definition, kernel, tile.value, tile.axis);
+  }
+  tile.rows = tile_extent(enclosed, tile.along_reduction ? tile.axis : k);
+  tile.columns = tile_extent(enclosed, tile.along_reduction ? k : tile.axis);
+  // With an odd number of 16-byte chunks in a row, eight neighbouring rows use all the banks.
+  const bool read_across_rows = tile.along_reduction || staging.instruction;
+  const int64_t chunks = ceil_div(tile.columns * bytes, kVectorBytes) | (read_across_rows ? 1 : 0);
+  tile.pitch = read_across_rows ? chunks * kVectorBytes / bytes : tile.columns;
+}
+
+void plan_staging(const Definition& definition, const Kernel& kernel,
+                  const KernelSchedule& schedule, const std::vector<Loop>& steps,
+                  const Target& target, Plan& plan) {
+  const std::vector<Expr> operands = operands_of(kernel);
+  require(steps.size() == 1 && kernel.axes[steps[0].axis].reduces &&
+              std::ranges::count(kernel.axes, true, &Axis::reduces) == 1,
+          "staging needs one reduction axis, and one loop over its steps");
+  require(table_axes(definition, kernel).empty(), "a kernel that reads tables cannot be staged");
+  Staging& staging = plan.staging.emplace(Staging{.step = steps[0]});
+  std::array<int64_t, 2> buffers = {0, 0};
+  for (const Stage& stage : schedule.stages) {
+    if (stage.depth == plan.blocks.size() + 1) buffers[stage.operand] = stage.buffers;
+  }
+  require(buffers[0] == buffers[1] && buffers[0] >= 2 && buffers[0] <= 8,
+          "both operands must be staged at each step, with the same 2 to 8 buffers");
+  staging.buffers = buffers[0];
+  if (!schedule.instruction.empty()) {
+    staging.instruction = matrix_instruction_for(kernel, target);
+    require(staging.instruction && staging.instruction->name == schedule.instruction,
+            "the instruction does not suit these operands on this target");
+  }
+
+  std::vector<Loop> enclosed = plan.threads;
+  enclosed.insert(enclosed.end(), plan.inner.begin(), plan.inner.end());
+  std::vector<int> tiled;
+  for (const Loop& loop : enclosed) {
+    if (loop.axis != staging.step.axis && std::ranges::count(tiled, loop.axis) == 0) {
+      tiled.push_back(loop.axis);
+    }
+  }
+  const auto separates = [&] {
+    return !uses(operands[1], tiled[0]) && !uses(operands[0], tiled[1]);
+  };
+  require(tiled.size() == 2, "staging tiles two spatial axes");
+  if (!separates()) std::swap(tiled[0], tiled[1]);
+  require(separates(), "each tiled axis must belong to one operand");
+  require(!plan.inner.empty() && plan.inner[0].axis == staging.step.axis,
+          "a thread's first loop must reduce");
+
+  int64_t operand_bytes = 0;
+  for (int i : {0, 1}) {
+    Tile& tile = staging.tiles[i] = {.value = operands[i], .axis = tiled[i]};
+    lay_out(definition, kernel, staging, enclosed, plan.packed[i], tile);
+    operand_bytes +=
+        round_up(staging.slots() * tile.rows * tile.pitch * byte_size(tile.value->type), 128);
+    require_at_most(tile.rows * tile.columns / iterations_of(plan.threads), kMaxCopiedPerThread,
+                    "copied elements a thread");
+  }
+  if (staging.instruction) {
+    check_fragments(plan);
+  } else {
+    require(std::ranges::count(plan.inner.begin() + 1, plan.inner.end(), LoopKind::serial,
+                               &Loop::kind) == 0,
+            "only a thread's first loop can be serial");
+  }
+  // Fragments are stored in rows of eight sums.
+  const int64_t unit = staging.instruction ? 8 : 4;
+  staging.result_pitch = (ceil_div(staging.tiles[1].span(), unit) | 1) * unit;
+  const int64_t result_bytes =
+      plan.sharers * staging.tiles[0].span() * staging.result_pitch * byte_size(kernel.body->type);
+  plan.shared_bytes = std::max(operand_bytes, round_up(result_bytes, 128));
+}
+
+void read_packing(const Definition& definition, const Kernel& kernel,
+                  const KernelSchedule& schedule, Plan& plan) {
+  for (const Stage& stage : schedule.stages) {
+    if (stage.depth != Stage::kAtLoad) continue;
+    require(table_axes(definition, kernel).empty(), "a kernel that reads tables cannot be staged");
+    plan.packed[stage.operand] = true;
+  }
+}
+
+}  // namespace
+
+const MatrixInstruction* matrix_instruction_for(const Kernel& kernel, const Target& target) {
+  const std::vector<Expr> operands = operands_of(kernel);
+  if (operands.empty()) return nullptr;
+  const auto both = [&](std::initializer_list<DType> types, DType sum) {
+    return kernel.body->type == sum && std::ranges::all_of(operands, [&](const Expr& operand) {
+             return std::ranges::count(types, operand->type) != 0;
+           });
+  };
+  const MatrixInstruction* found = nullptr;
+  if (both({DType::f16}, DType::f32)) found = &kHalf;
+  if (both({DType::bf16}, DType::f32)) found = &kBrainFloat;
+  if (both({DType::i8, DType::u8}, DType::i32)) found = &kByte;
+  if (both({DType::f32}, DType::f32) && target.allow_tf32) found = &kTensorFloat;
+  return found && target.compute_capability >= found->min_compute_capability ? found : nullptr;
+}
+
+Plan plan_kernel(const Definition& definition, const Kernel& kernel, const KernelSchedule& schedule,
+                 const Target& target) {
+  Plan plan;
+  const std::vector<Loop> steps = read_loops(kernel, schedule, plan);
+  find_sharers(kernel, plan);
+  read_packing(definition, kernel, schedule, plan);
+  if (schedule.stages.size() > plan.packed[0] + plan.packed[1]) {
+    plan_staging(definition, kernel, schedule, steps, target, plan);
+  }
+  require(plan.staging || schedule.instruction.empty(), "an instruction needs staged operands");
+  const int64_t accumulators = check_inner(kernel, plan);
+  if (!plan.staging && plan.sharers > plan.shufflers) {
+    plan.shared_bytes = round_up(
+        iterations_of(plan.threads) / plan.shufflers * accumulators * byte_size(kernel.body->type),
+        128);
+  }
+  require_at_most(plan.shared_bytes, target.shared_bytes_per_block, "bytes of shared memory");
+  return plan;
+}
+
+int64_t iterations_of(const std::vector<Loop>& loops) {
+  int64_t count = 1;
+  for (const Loop& loop : loops) count *= loop.extent;
+  return count;
+}
+
+int64_t first_step(const Kernel& kernel, const Index& position, int axis) {
+  Substitution point;
+  for (int other = 0; other < kernel.axes.size(); ++other) point[other] = 0;
+  const int64_t start = position.substitute(point).constant();
+  point[axis] = 1;
+  return position.substitute(point).constant() - start;
+}
+
+bool runs_along(const Definition& definition, const Kernel& kernel, const Expr& expr, int axis) {
+  return std::ranges::any_of(read_positions(definition, expr), [&](const Index& position) {
+    return first_step(kernel, position, axis) == 1;
+  });
+}
+
+bool reads_whole_vectors(const std::vector<Buffer>& buffers, const Expr& expr, int lane,
+                         int64_t lanes) {
+  bool whole = true;
+  visit(expr, [&](const Expr& node) {
+    whole = whole && node->op != Op::gather;
+    if (node->op != Op::read) return;
+    const Index position = flatten(node->indices, buffers[node->buffer].type.shape);
+    if (!position.uses(lane)) return;
+    whole = whole && position.stride(lane) == 1 &&
+            position.substitute({{lane, 0}}).common_factor() % lanes == 0;
+  });
+  return whole;
+}
+
+}  // namespace opsmith::cuda

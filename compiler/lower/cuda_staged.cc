@@ -1,0 +1,163 @@
+#include <numeric>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/codegen/cuda_calls.h"
+#include "compiler/lower/cuda_loads.h"
+#include "compiler/lower/cuda_multiply.h"
+#include "compiler/schedule/operands.h"
+
+namespace opsmith::cuda {
+namespace {
+
+// The sums take the place of the operands' tiles.
+constexpr int kResultPhase = 2;
+// How many vectors of results a thread has in flight.
+constexpr int64_t kResultsAtOnce = 4;
+
+class Staged {
+ public:
+  Staged(Builder& builder, const Launch& launch)
+      : builder_(builder),
+        launch_(launch),
+        kernel_(launch.kernel),
+        staging_(*launch.plan.staging),
+        copies_{TileCopy(builder, launch, 0), TileCopy(builder, launch, 1)},
+        inner_(builder.levels(kernel_, launch.plan.inner, "")),
+        tile_(filter(inner_, [&](const Loop& loop) { return loop.axis != staging_.step.axis; })),
+        sums_{builder.buffer("sums", Role::registers, {kernel_.body->type, extents_of(tile_)}),
+              values_of(tile_)} {}
+
+  Block lower() {
+    Block block = fill_pipeline();
+    append(block, nest(tile_, assign(sums_, constant(kernel_.body->type, 0))));
+    append(block, run_steps());
+    append(block, call(cuda_call::kBarrier));
+    const int results = share_sums(block);
+    append(block, call(cuda_call::kBarrier));
+    append(block, finish(results));
+    return block;
+  }
+
+ private:
+  Block for_both(Block (TileCopy::*part)(const Index&) const, const Index& step) const {
+    Block block = (copies_[0].*part)(step);
+    append(block, (copies_[1].*part)(step));
+    return block;
+  }
+
+  Block if_asynchronous(Block block) const {
+    return copies_[0].is_asynchronous() || copies_[1].is_asynchronous() ? block : Block{};
+  }
+
+  Block fill_pipeline() {
+    Block block;
+    for (int64_t step = 0; step < staging_.buffers - 1; ++step) {
+      if (step < staging_.step.extent) {
+        append(block, for_both(&TileCopy::start, step));
+        append(block, for_both(&TileCopy::finish, step));
+      }
+      append(block, if_asynchronous(call(cuda_call::kCommitCopies)));
+    }
+    return block;
+  }
+
+  // One barrier a step: it publishes this step's tiles, and frees the last step's for the next
+  // copy.
+  Block run_steps() {
+    const int64_t steps = staging_.step.extent;
+    const int64_t lead = staging_.buffers - 1;
+    const Counter step = builder_.counter("step", steps);
+    const Counter ahead = builder_.counter("ahead", steps);
+    const auto for_step_ahead = [&](Block (TileCopy::*part)(const Index&) const) {
+      Block body = for_both(part, ahead.value());
+      if (body.empty()) return body;
+      return only_if({{step.value() + lead, steps}},
+                     {{Let{ahead.id, step.value() + lead, std::move(body)}}});
+    };
+    Block body = if_asynchronous(call(cuda_call::kWaitCopies, {}, {lead - 1}));
+    append(body, call(cuda_call::kBarrier));
+    append(body, for_step_ahead(&TileCopy::start));
+    append(body, if_asynchronous(call(cuda_call::kCommitCopies)));
+    const StepProducts products{launch_, copies_, inner_, step.value(), sums_};
+    append(body, staging_.instruction ? multiply_in_tensor_cores(builder_, products)
+                                      : multiply_in_threads(builder_, products));
+    append(body, for_step_ahead(&TileCopy::finish));
+    return repeat(step, For::Kind::serial, std::move(body));
+  }
+
+  // Puts every thread's sums in shared memory, and returns the buffer.
+  int share_sums(Block& block) {
+    const auto& [left, right] = staging_.tiles;
+    const int results = builder_.buffer(
+        "results", Role::local,
+        {kernel_.body->type, {launch_.plan.sharers, left.span(), staging_.result_pitch}},
+        kResultPhase);
+    const Levels sharers =
+        filter(launch_.threads, [&](const Loop& loop) { return loop.axis == staging_.step.axis; });
+    const Levels place = concat(launch_.threads, tile_);
+    const Address to{results,
+                     {flatten(values_of(sharers), extents_of(sharers)),
+                      offset_along(place, left.axis), offset_along(place, right.axis)}};
+    append(block, nest(tile_, assign(to, builder_.read(sums_))));
+    return results;
+  }
+
+  // The widest vector along the right operand's axis that the output takes whole.
+  int64_t result_width() const {
+    const Tile& tile = staging_.tiles[1];
+    const Index position = store_position(launch_.definition, kernel_);
+    if (position.stride(tile.axis) != 1) return 1;
+    const int64_t widest = kVectorBytes / std::max(byte_size(kernel_.epilogue->type), 2);
+    return std::gcd(std::gcd(widest, tile.span()),
+                    position.substitute({{tile.axis, 0}}).common_factor());
+  }
+
+  // Neighbouring threads take neighbouring outputs, add up the sharers' parts, and store.
+  Block finish(int results) {
+    const auto& [left, right] = staging_.tiles;
+    const bool down_columns =
+        first_step(kernel_, store_position(launch_.definition, kernel_), left.axis) == 1;
+    const Counter lane = builder_.counter("lane", down_columns ? 1 : result_width());
+    const int64_t per_row = right.span() / lane.extent;
+    const int64_t pieces = left.span() * per_row;
+    const int64_t rounds = ceil_div(pieces, builder_.threads());
+    const Counter batch = builder_.counter("batch", ceil_div(rounds, kResultsAtOnce));
+    const int64_t at_once = ceil_div(rounds, batch.extent);
+    std::vector<Result> finished;
+    for (int64_t round = 0; round < at_once; ++round) {
+      const Index number =
+          (batch.value() * at_once + round) * builder_.threads() + builder_.thread();
+      const Index row = down_columns ? number % left.span() : number / per_row;
+      const Index column =
+          (down_columns ? number / left.span() % per_row : number % per_row) * lane.extent +
+          lane.value();
+      Result result{.point = point_of(kernel_, launch_.blocks), .bounds = {{number, pieces}}};
+      result.point[left.axis] = result.point[left.axis] + row;
+      result.point[right.axis] = result.point[right.axis] + column;
+      for (int64_t sharer = 0; sharer < launch_.plan.sharers; ++sharer) {
+        const Expr part = builder_.read({results, {sharer, row, column}});
+        result.reduced = result.reduced ? result.reduced + part : part;
+      }
+      finished.push_back(std::move(result));
+    }
+    return repeat(batch, For::Kind::serial, store_results(builder_, kernel_, finished, lane));
+  }
+
+  Builder& builder_;
+  const Launch& launch_;
+  const Kernel& kernel_;
+  const Staging& staging_;
+  std::array<TileCopy, 2> copies_;
+  Levels inner_;
+  // The loops that index the sums.
+  Levels tile_;
+  Address sums_;
+};
+
+}  // namespace
+
+Block lower_staged(Builder& builder, const Launch& launch) {
+  return Staged(builder, launch).lower();
+}
+
+}  // namespace opsmith::cuda

@@ -1,0 +1,176 @@
+#include "schedules/cuda_product.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/schedule/operands.h"
+#include "schedules/cuda_axes.h"
+
+namespace opsmith::cuda {
+namespace {
+
+using enum LoopKind;
+
+// Positions in Grouped::axes.
+enum Part { kBatch, kM, kN, kK };
+
+// The blocks of this many rows run together, so that they share the right operand in L2.
+constexpr int64_t kRowsTogether = 8;
+
+std::optional<Grouped> as_product(const Definition& definition, const Kernel& kernel) {
+  const std::vector<Expr> operands = operands_of(kernel);
+  if (operands.empty() || !table_axes(definition, kernel).empty()) return std::nullopt;
+  std::vector<std::vector<int>> groups(4);
+  for (int axis : spatial_axes(definition, kernel)) {
+    const bool left = uses(operands[0], axis);
+    groups[left == uses(operands[1], axis) ? kBatch : left ? kM : kN].push_back(axis);
+  }
+  groups[kK] = reduction_axes(definition, kernel);
+  if (groups[kM].empty() || groups[kN].empty() || groups[kK].empty()) return std::nullopt;
+  return group_axes(kernel, groups);
+}
+
+bool is_packed(const std::vector<Stage>& stages, int operand) {
+  return std::ranges::count(stages, operand, &Stage::operand) != 0;
+}
+
+double copy_cost(const Definition& definition, const Grouped& product, int operand) {
+  const Expr value = operands_of(product.kernel)[operand];
+  double nodes = 0;
+  visit(value, [&](const Expr& node) { nodes += node->op == Op::guard ? 3 : 1; });
+  const auto in_vectors = [&](int axis) {
+    return runs_along(definition, product.kernel, value, axis) &&
+           is_whole_vectors(definition, product.kernel, value, axis,
+                            kVectorBytes / byte_size(value->type));
+  };
+  const bool wide = in_vectors(product.axes[kK]) || in_vectors(product.axes[kM + operand]);
+  return (2 + nodes) * (wide ? 1 : static_cast<double>(kVectorBytes) / byte_size(value->type));
+}
+
+ProductSize size_of(const Definition& definition, const Grouped& product, const Target& target) {
+  const std::vector<Stage> packing = packing_stages(definition, product.kernel);
+  const auto extent = [&](Part part) { return product.extent(product.axes[part]); };
+  ProductSize size{.batch = extent(kBatch),
+                   .m = extent(kM),
+                   .n = extent(kN),
+                   .k = extent(kK),
+                   .sum_bytes = byte_size(product.kernel.body->type),
+                   .instruction = matrix_instruction_for(product.kernel, target)};
+  for (int operand : {0, 1}) {
+    size.bytes[operand] = byte_size(operands_of(product.kernel)[operand]->type);
+    size.copy_cost[operand] =
+        is_packed(packing, operand) ? 2 : copy_cost(definition, product, operand);
+  }
+  return size;
+}
+
+Tiling choose_tiling(const ProductSize& size, const Target& target, Knobs& knobs) {
+  const TilingChoices choices = tiling_choices(size);
+  const Tiling preferred = best_tiling(size, target).tiling;
+  const std::string workers = size.instruction ? "warps" : "threads";
+  return {knobs.number(workers + "_m", choices.workers_m, preferred.workers_m),
+          knobs.number(workers + "_n", choices.workers_n, preferred.workers_n),
+          knobs.number(workers + "_k", choices.workers_k, preferred.workers_k),
+          knobs.number("tile_m", choices.tile_m, preferred.tile_m),
+          knobs.number("tile_n", choices.tile_n, preferred.tile_n),
+          knobs.number("tile_k", choices.tile_k, preferred.tile_k),
+          knobs.number("stages", choices.stages, preferred.stages)};
+}
+
+// The cutters' remainders are left for blocks and steps.
+struct Cutters {
+  Cutter m;
+  Cutter n;
+  Cutter k;
+};
+
+std::vector<Loop> warp_loops(const Tiling& tiling, int64_t depth, Cutters& cut) {
+  const Loop pair = cut.n.take(2, vector);
+  const Loop lane_n = cut.n.take(4, thread);
+  const Loop lane_m = cut.m.take(8, thread);
+  const Loop half = cut.m.take(2, unroll);
+  const Loop terms = cut.k.take(depth, unroll);
+  const Loop tile_m = cut.m.take(tiling.tile_m, unroll);
+  const Loop tile_n = cut.n.take(tiling.tile_n, unroll);
+  const Loop tile_k = cut.k.take(tiling.tile_k, unroll);
+  return {cut.k.take(tiling.workers_k, thread),
+          cut.m.take(tiling.workers_m, thread),
+          cut.n.take(tiling.workers_n, thread),
+          lane_m,
+          lane_n,
+          tile_k,
+          tile_m,
+          tile_n,
+          half,
+          terms,
+          pair};
+}
+
+// `across` says of each operand whether the rows of its tile run across the reduction; a thread
+// then takes runs of four from a row, and otherwise it takes interleaved rows.
+std::vector<Loop> thread_loops(const Tiling& tiling, std::array<bool, 2> across, bool unrolled,
+                               Cutters& cut) {
+  const Loop run_m = cut.m.take(across[0] ? std::gcd(tiling.tile_m, 4) : 1, unroll);
+  const Loop run_n = cut.n.take(across[1] ? std::gcd(tiling.tile_n, 4) : 1, vector);
+  const Loop run_k = cut.k.take(4, unroll);
+  // When each lane shares its reads of one operand with a neighbour, and of the other with the next
+  // but one, shared memory serves 16-byte reads twice as fast.
+  const Loop pair = cut.m.take(2, thread);
+  const Loop threads_m = cut.m.take(tiling.workers_m / 2, thread);
+  const Loop threads_n = cut.n.take(tiling.workers_n, thread);
+  const Loop runs_k = cut.k.take(tiling.tile_k / 4, unrolled ? unroll : serial);
+  return {cut.k.take(tiling.workers_k, thread),
+          threads_m,
+          threads_n,
+          pair,
+          runs_k,
+          run_k,
+          cut.m.take(tiling.tile_m / run_m.extent, unroll),
+          run_m,
+          cut.n.take(tiling.tile_n / run_n.extent, unroll),
+          run_n};
+}
+
+}  // namespace
+
+std::optional<ProductSize> product_size(const Definition& definition, const Kernel& kernel,
+                                        const Target& target) {
+  const std::optional<Grouped> product = as_product(definition, kernel);
+  return product ? std::optional(size_of(definition, *product, target)) : std::nullopt;
+}
+
+KernelSchedule schedule_product(const Definition& definition, const Kernel& kernel,
+                                const Target& target, Knobs& knobs) {
+  const Grouped product = as_product(definition, kernel).value();
+  const ProductSize size = size_of(definition, product, target);
+  const Tiling tiling = choose_tiling(size, target, knobs);
+  KernelSchedule schedule{.stages = packing_stages(definition, product.kernel),
+                          .fused = product.fused};
+  Cutters cut{
+      {product, product.axes[kM]}, {product, product.axes[kN]}, {product, product.axes[kK]}};
+  std::vector<Loop> enclosed;
+  if (size.instruction) {
+    schedule.instruction = size.instruction->name;
+    enclosed = warp_loops(tiling, size.instruction->depth(), cut);
+  } else {
+    const auto across = [&](int operand) {
+      return is_packed(schedule.stages, operand) ||
+             !runs_along(definition, product.kernel, operands_of(product.kernel)[operand],
+                         product.axes[kK]);
+    };
+    enclosed = thread_loops(tiling, {across(0), across(1)}, knobs.flag("unroll", true), cut);
+  }
+  const Loop together = cut.m.take(
+      cut.n.remaining() > kRowsTogether ? std::gcd(cut.m.remaining(), kRowsTogether) : 1, parallel);
+  schedule.loops = without_absent({Cutter(product, product.axes[kBatch]).take_rest(parallel),
+                                   cut.m.take_rest(parallel), cut.n.take_rest(parallel), together,
+                                   cut.k.take_rest(serial)});
+  for (int operand : {0, 1}) {
+    schedule.stages.push_back(
+        {operand, static_cast<int>(schedule.loops.size()), static_cast<int>(tiling.stages)});
+  }
+  schedule.loops.insert(schedule.loops.end(), enclosed.begin(), enclosed.end());
+  return schedule;
+}
+
+}  // namespace opsmith::cuda

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "schedules/cuda_tiling.h"
+#include "schedules/knobs.h"
+
+// The template for sums of products in which each operand has axes of its own, so that tiles in
+// shared memory are reused: matrix products and dense convolutions.
+namespace opsmith::cuda {
+
+// Nothing if the kernel is not such a product.
+std::optional<ProductSize> product_size(const Definition& definition, const Kernel& kernel,
+                                        const Target& target);
+
+KernelSchedule schedule_product(const Definition& definition, const Kernel& kernel,
+                                const Target& target, Knobs& knobs);
+
+}  // namespace opsmith::cuda
