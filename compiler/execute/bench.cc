@@ -112,7 +112,7 @@ Bench::Bench(const Task& task, const Schedule& baseline, const Target& target, c
     : state_(std::make_unique<State>(task, target, device)) {
   State& state = *state_;
   const auto refuse = [](const std::string& reason) {
-    throw std::runtime_error("the default schedule disagrees with the reference: " + reason);
+    throw std::runtime_error("the baseline schedule disagrees with the reference: " + reason);
   };
   const auto code = compile_task(task, baseline, target, device);
   state.load(code)->bind(state.tight.addresses())();

@@ -75,14 +75,15 @@ TaskBuffers::TaskBuffers(const Runner& runner, const std::vector<Buffer>& buffer
   alignment = std::max<int64_t>(alignment, runner.executor()->alignment);
   size_t next_operand = 0;
   for (int id = 0; id < buffers.size(); ++id) {
-    const auto& [name, type, role, values] = buffers[id];
+    const TensorType& type = buffers[id].type;
+    const Role role = buffers[id].role;
     if (role != Role::input && role != Role::constant && role != Role::output) continue;
     addresses_[id] = buffers_.emplace_back(runner, type.bytes(), alignment).data();
     if (role == Role::output) continue;
     const Tensor& operand = operands.at(next_operand++);
     if (operand.type() != type) {
-      throw std::invalid_argument("operand '" + name + "' is " + to_string(operand.type()) +
-                                  ", not " + to_string(type));
+      throw std::invalid_argument("operand '" + buffers[id].name + "' is " +
+                                  to_string(operand.type()) + ", not " + to_string(type));
     }
     runner.copy(addresses_[id], operand.data(), type.bytes());
   }

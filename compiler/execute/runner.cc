@@ -36,14 +36,14 @@ std::shared_ptr<void> own(const opsmith_cuda* cuda, void* handle, int (*destroy)
 
 }  // namespace
 
-Runner::Runner(const Device& device, const Target& target) : device_(device) {
+Runner::Runner(const Device& device, const Target& target)
+    : device_(device), options_{sizeof options_, target.threads, device.ordinal} {
   require_fit(device, target);
-  const opsmith_options options{sizeof options, target.threads, device.ordinal};
   const auto open = device.emulated   ? open_emulated_executor
                     : device.is_gpu() ? opsmith_open_cuda
                                       : opsmith_open_cpu;
   opsmith_executor* executor = nullptr;
-  require(open(&options, &executor));
+  require(open(&options_, &executor));
   executor_.reset(executor, executor->close);
   if (!device.is_gpu()) return;
   cuda_ = cuda_driver(device.ordinal);

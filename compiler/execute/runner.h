@@ -19,6 +19,7 @@ class Runner {
   Runner(const Device& device, const Target& target);
 
   const Device& device() const { return device_; }
+  const opsmith_options& options() const { return options_; }
   opsmith_executor* executor() const { return executor_.get(); }
   void* stream() const { return stream_.get(); }
 
@@ -41,6 +42,7 @@ class Runner {
   std::function<void()> capture(const std::function<void()>& work) const;
 
   Device device_;
+  opsmith_options options_;
   // Only for a real GPU.
   const opsmith_cuda* cuda_ = nullptr;
   std::shared_ptr<opsmith_executor> executor_;

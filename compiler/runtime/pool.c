@@ -189,10 +189,13 @@ opsmith_status opsmith_pool_create(int threads, opsmith_pool** result) {
   pool->caller_cpu = -1;
   sched_getaffinity(0, sizeof pool->allowed, &pool->allowed);
 
-  // The program's signals are for its own threads.
+  // The program's signals are for its own threads, but its crash handler is for all.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
+  sigdelset(&all, SIGSEGV);
+  sigdelset(&all, SIGBUS);
+  sigdelset(&all, SIGILL);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int started = 1;
   for (; started < threads; ++started) {
