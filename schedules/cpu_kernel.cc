@@ -81,16 +81,35 @@ class KernelTemplate {
         ceil_div(remaining(axis), in_shared_block && remaining(axis) % count != 0 ? 1 : count));
   }
 
+  void add_dot() {
+    const std::optional<DotInstruction> dot = dot_for(kernel_, target_);
+    const int deepest = deepest_axis();
+    if (!dot || deepest < 0 || tile_.lanes < 4) return;
+    // The operand that runs across the lanes has to be interleaved, which takes a copy.
+    for (int id = 0; id < 2; ++id) {
+      if (uses(operands_[id], tile_.vector_axis) && id != tile_.panel_operand &&
+          !is_known_at_load(definition_, operands_[id]))
+        return;
+    }
+    schedule_.instruction = dot->name;
+    add(deepest, dot->depth, LoopKind::vector);
+  }
+
   void add_tile() {
     if (tile_.vector_axis >= 0 && kernel_.axes[tile_.vector_axis].reduces) {
       // One long vector gives the reduction independent chains.
       add(tile_.vector_axis, tile_.lanes * tile_.vectors, LoopKind::vector);
     } else {
+      add_dot();
       add(tile_.vector_axis, tile_.lanes, LoopKind::vector);
       add(tile_.vector_axis, tile_.vectors, LoopKind::unroll);
     }
     add(tile_.row_axis, tile_.rows, LoopKind::unroll);
     add_rest(table_axes(definition_, kernel_), LoopKind::unroll);
+  }
+
+  int64_t dot_depth() const {
+    return schedule_.instruction.empty() ? 1 : schedule_.loops[0].extent;
   }
 
   bool slides_along(int reducing, int spatial) const {
@@ -117,7 +136,9 @@ class KernelTemplate {
     if (deepest >= 0) {
       if (deepest != tile_.vector_axis) {
         std::vector<int64_t> factors = {1, 2, 3, 4, 8};
-        std::erase_if(factors, [&](int64_t factor) { return extent(deepest) % factor != 0; });
+        std::erase_if(factors, [&](int64_t factor) {
+          return ceil_div(extent(deepest), dot_depth()) % factor != 0;
+        });
         add(deepest, knobs_.number("unroll", factors, 1), LoopKind::unroll);
       }
       add_block(deepest, depth_block > 0 ? ceil_div(extent(deepest), depth_block) : 1);
@@ -199,6 +220,23 @@ class KernelTemplate {
     }
   }
 
+  // Whether using the operand in place would take more than a load, where a copy would not.
+  bool is_awkward(int id, bool reused) const {
+    const Expr& operand = operands_[id];
+    const bool is_panel = id == tile_.panel_operand;
+    if (dot_depth() > 1) {
+      const int deepest = deepest_axis();
+      if (is_panel || extent(deepest) % dot_depth() != 0 ||
+          !is_contiguous_along(definition_, operand, deepest))
+        return true;
+    } else if (operand->type != kernel_.body->type && (reused || !is_panel)) {
+      return true;
+    }
+    const Expr& inner = operand->op == Op::guard ? operand->args[0] : operand;
+    return reused && (inner->op != Op::read ||
+                      (is_panel && !is_contiguous_along(definition_, operand, tile_.vector_axis)));
+  }
+
   // Stages an operand that changes from call to call around the loops added so far. Until `build`
   // ends, a stage's depth counts from the inside.
   void offer_stage(int id) {
@@ -213,13 +251,10 @@ class KernelTemplate {
         reuse *= loop.extent;
       }
     }
-    const Expr& inner = operand->op == Op::guard ? operand->args[0] : operand;
-    const bool costly =
-        inner->op != Op::read || (id == tile_.panel_operand &&
-                                  !is_contiguous_along(definition_, operand, tile_.vector_axis));
+
     // A large panel's rows are far apart in its source, where they crowd the same cache sets.
     const bool crowds = id == tile_.panel_operand && bytes > 32 * 1024 && reuse >= 8;
-    const bool preferred = bytes <= 4 * kCacheBytes && reuse > 1 && (costly || crowds);
+    const bool preferred = bytes <= 4 * kCacheBytes && (is_awkward(id, reuse > 1) || crowds);
     if (knobs_.flag(id == tile_.panel_operand ? "stage_panel" : "stage_rows", preferred)) {
       schedule_.stages.push_back({id, static_cast<int>(schedule_.loops.size())});
     }

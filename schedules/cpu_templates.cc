@@ -72,7 +72,10 @@ Schedule schedule_kernels(const Definition& definition, Schedule schedule, const
 }  // namespace
 
 Schedule cpu_direct(const Definition& definition, const Target& target, Knobs& knobs) {
-  return schedule_kernels(definition, {}, target, knobs);
+  const int kernel = heaviest_reduction(definition);
+  const bool unsigned_factor =
+      target.has_int8_dot && kernel >= 0 && with_unsigned_factor(definition, kernel);
+  return schedule_kernels(definition, {.unsigned_factor = unsigned_factor}, target, knobs);
 }
 
 Schedule cpu_winograd(const Definition& definition, const Target& target, Knobs& knobs) {

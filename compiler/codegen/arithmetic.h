@@ -26,4 +26,13 @@ llvm::Value* emit_arithmetic(llvm::IRBuilderBase& builder, const Target& target,
 llvm::Value* emit_function(llvm::IRBuilderBase& builder, const Target& target, Op op,
                            std::span<llvm::Value* const> operands);
 
+struct Factor {
+  llvm::Value* value;
+  DType type;
+};
+
+// `sums` after the target's dot instruction for these factors; see compiler/ir/dot.h.
+llvm::Value* emit_dot(llvm::IRBuilderBase& builder, const Target& target, llvm::Value* sums,
+                      Factor a, Factor b);
+
 }  // namespace opsmith

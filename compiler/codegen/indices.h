@@ -21,6 +21,7 @@ class Indices {
   // `lanes` is 1 outside a vector loop.
   void set_lanes(int variable, int lanes);
   int lanes() const { return lanes_; }
+  int lane_variable() const { return lane_; }
   // Call on entering or leaving a basic block that later code may bypass.
   void forget() { known_.clear(); }
 

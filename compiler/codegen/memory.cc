@@ -17,11 +17,16 @@ using llvm::Value;
 constexpr int64_t kCudaAlignment = 16;
 constexpr int64_t kLocalAlignment = 64;
 
-bool is_consecutive(const std::vector<int64_t>& offsets) {
+// Whether the offsets count up from 0, and start again every `period` lanes.
+bool repeats(const std::vector<int64_t>& offsets, size_t period) {
   for (size_t lane = 0; lane < offsets.size(); ++lane) {
-    if (offsets[lane] != lane) return false;
+    if (offsets[lane] != lane % period) return false;
   }
-  return true;
+  return offsets.size() % period == 0;
+}
+
+bool is_consecutive(const std::vector<int64_t>& offsets) {
+  return repeats(offsets, offsets.size());
 }
 
 bool is_true(Value* condition) {
@@ -161,6 +166,15 @@ Value* Memory::load_lanes(int buffer, const Index& position, Value* enabled) {
     if (!is_mask(enabled)) return load_if(buffer, first, type, enabled);
     return builder_.CreateMaskedLoad(type, pointer(buffer, first), Align(alignment(buffer, first)),
                                      enabled, llvm::Constant::getNullValue(type));
+  }
+  if (is_true(enabled)) enabled = builder_.getTrue();
+  for (const unsigned period : {2U, 4U}) {
+    const unsigned bits = period * type->getScalarSizeInBits();
+    if (!offsets || is_mask(enabled) || bits > 32 || !repeats(*offsets, period)) continue;
+    // One word, broadcast.
+    Value* word = load_if(buffer, first, builder_.getIntNTy(bits), enabled);
+    return builder_.CreateBitCast(builder_.CreateVectorSplat(indices_.lanes() / period, word),
+                                  type);
   }
   if (offsets && (!is_mask(enabled) || llvm::isa<llvm::Constant>(enabled))) {
     return load_pattern(buffer, first, *offsets, enabled);

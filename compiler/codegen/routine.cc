@@ -9,6 +9,7 @@
 
 #include "compiler/codegen/arithmetic.h"
 #include "compiler/codegen/memory.h"
+#include "compiler/ir/dot.h"
 
 namespace opsmith {
 namespace {
@@ -160,10 +161,14 @@ class RoutineGenerator {
   }
 
   void emit(const Store& store) {
-    Computed computed;
-    Value* value = evaluate(store.value, computed);
     const int buffer = store.to.buffer;
     const Index position = position_of(buffer, store.to.indices);
+    if (store.reducer == Reducer::sum && buffers_[buffer].role == Role::registers &&
+        indices_.varies(position) && !position.stride(indices_.lane_variable())) {
+      return emit_dot_update(store, position);
+    }
+    Computed computed;
+    Value* value = evaluate(store.value, computed);
     if (store.reducer != Reducer::none) {
       const DType type = store.value->type;
       if (indices_.lanes() > 1 && !indices_.varies(position))
@@ -172,6 +177,25 @@ class RoutineGenerator {
           apply(combiner_of(store.reducer), type, {memory_.load(buffer, position, active_), value});
     }
     memory_.store(buffer, position, value, active_);
+  }
+
+  // Runs of neighbouring lanes add their products of widened factors to one sum each.
+  void emit_dot_update(const Store& store, const Index& position) {
+    Computed computed;
+    std::vector<Factor> factors;
+    for (const Expr& widened : store.value->args) {
+      const Expr& narrow = widened->args.at(0);
+      factors.push_back({indices_.spread(evaluate(narrow, computed)), narrow->type});
+    }
+    const int lane = indices_.lane_variable();
+    const int lanes = indices_.lanes();
+    const int depth = dot_instruction(target_, factors[0].type, factors[1].type).value().depth;
+    const Index sums = position.substitute({{lane, Index::variable(lane, lanes / depth) * depth}});
+    indices_.set_lanes(lane, lanes / depth);
+    Value* before = memory_.load(store.to.buffer, sums, {});
+    memory_.store(store.to.buffer, sums,
+                  emit_dot(builder_, target_, before, factors[0], factors[1]), {});
+    indices_.set_lanes(lane, lanes);
   }
 
   void emit(const Call& call) {

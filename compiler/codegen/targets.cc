@@ -78,7 +78,7 @@ Target cpu_target(const std::string& cpu) {
     if (!has("sse4.1"))
       throw InputError(fmt::format("cpu:{} is too old: opsmith needs SSE4.1", cpu));
     const bool wide = has("avx512vl");
-    target.vector_bytes = wide ? 64 : has("avx") ? 32 : 16;
+    target.vector_bytes = wide ? 64 : has("avx2") ? 32 : 16;
     target.vector_registers = wide ? 32 : 16;
     target.has_int8_dot = wide ? has("avx512vnni") : has("avxvnni");
     target.has_bf16_dot = has("avx512bf16");
@@ -139,11 +139,16 @@ Target parse_target(std::string_view name, int threads) {
   return target;
 }
 
+std::vector<std::string> required_features(const Target& target) {
+  if (target.backend != Backend::cpu || target.aarch64) return {};
+  return x86_features(target.arch);
+}
+
 std::string missing_host_features(const Target& target) {
   if (target.aarch64 != kHostIsAarch64) return target.aarch64 ? "aarch64" : "x86-64";
-  if (target.aarch64) return "";
+
   const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  std::vector<std::string> missing = x86_features(target.arch);
+  std::vector<std::string> missing = required_features(target);
   std::erase_if(missing, [&](const std::string& feature) { return host.lookup(feature); });
   return fmt::to_string(fmt::join(missing, ", "));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "compiler/ir/target.h"
 
@@ -13,5 +14,8 @@ Target parse_target(std::string_view name, int threads = 1);
 // The instruction set extensions that code for a CPU target may use and this machine lacks, such as
 // "avx512f, avx512vl". Empty if that code can run here.
 std::string missing_host_features(const Target& target);
+
+// The extensions that code for an x86 target may use, by LLVM's names. Empty for other targets.
+std::vector<std::string> required_features(const Target& target);
 
 }  // namespace opsmith

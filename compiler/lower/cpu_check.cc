@@ -76,6 +76,25 @@ std::optional<std::string> check_registers(const Kernel& kernel, const std::vect
                      target.vector_registers);
 }
 
+std::optional<std::string> check_instruction(const Kernel& kernel, const KernelSchedule& schedule,
+                                             const Target& target) {
+  const std::optional<DotInstruction> dot = dot_for(kernel, target);
+  if (!dot || dot->name != schedule.instruction) return schedule.instruction + " does not apply";
+  const std::vector<Loop>& loops = schedule.loops;
+  if (loops.size() >= 2) {
+    const Loop& across = loops[loops.size() - 2];
+    const Loop& along = loops.back();
+    if (along == Loop{along.axis, dot->depth, 1, LoopKind::vector} &&
+        kernel.axes[along.axis].reduces && across.kind == LoopKind::vector &&
+        !kernel.axes[across.axis].reduces &&
+        (across.extent == 4 || across.extent == 8 || across.extent == 16) &&
+        across.extent * 4 <= target.vector_bytes) {
+      return std::nullopt;
+    }
+  }
+  return schedule.instruction + " needs a spatial vector loop and then one over its depth";
+}
+
 std::optional<std::string> check_stages(const Kernel& kernel, const KernelSchedule& schedule) {
   for (const Stage& stage : schedule.stages) {
     const bool at_load = stage.depth == Stage::kAtLoad;
@@ -130,9 +149,14 @@ std::optional<std::string> check_cpu(const Definition& definition, const Schedul
   for (size_t id = 0; id < definition.kernels.size(); ++id) {
     const Kernel& kernel = definition.kernels[id];
     const KernelSchedule& plan = schedule.kernels[id];
-    if (!plan.instruction.empty()) return "unknown instruction " + plan.instruction;
-    if (auto reason = check_order(definition, kernel, plan.loops)) return reason;
-    if (auto reason = check_registers(kernel, plan.loops, target)) return reason;
+    std::vector<Loop> loops = plan.loops;
+    if (!plan.instruction.empty()) {
+      if (auto reason = check_instruction(kernel, plan, target)) return reason;
+      // The instruction's own loop costs no code and no register.
+      loops.pop_back();
+    }
+    if (auto reason = check_order(definition, kernel, loops)) return reason;
+    if (auto reason = check_registers(kernel, loops, target)) return reason;
     if (auto reason = check_stages(kernel, plan)) return reason;
   }
   return schedule.shared_block != 0 ? check_sharing(definition, schedule) : std::nullopt;

@@ -25,11 +25,16 @@ struct Dim {
 std::vector<Dim> layout_of(const LoopNest& nest, const Stage& stage, const Expr& operand,
                            const Program& program) {
   std::vector<size_t> depths = staged_loops(nest.kernel(), nest.schedule(), stage);
-  if (stage.depth != Stage::kAtLoad && !depths.empty() &&
-      nest.loop(depths.back()).kind != LoopKind::vector) {
+  const bool has_dot = !nest.schedule().instruction.empty();
+  const auto across_lanes = [&](size_t depth) {
+    return nest.loop(depth).kind == LoopKind::vector && !(has_dot && nest.reduces(depth));
+  };
+  if (stage.depth != Stage::kAtLoad && std::none_of(depths.begin(), depths.end(), across_lanes)) {
     const std::vector<Index> positions = read_positions({program.buffers}, operand);
     std::stable_partition(depths.begin(), depths.end(), [&](size_t depth) {
-      return positions.empty() || positions[0].stride(nest.loop(depth).axis) != 1;
+      const int axis = nest.loop(depth).axis;
+      if (has_dot) return axis != nest.loop(nest.size() - 1).axis;
+      return positions.empty() || positions[0].stride(axis) != 1;
     });
   }
   std::vector<Dim> dims;
@@ -100,9 +105,11 @@ std::vector<size_t> staged_loops(const Kernel& kernel, const KernelSchedule& sch
 StagedOperand stage_operand(const LoopNest& nest, const Stage& stage, const Target& target,
                             Routine& routine, Program& program) {
   const Kernel& kernel = nest.kernel();
-  const Expr operand = operands_of(kernel)[stage.operand];
-  const std::vector<Dim> dims = layout_of(nest, stage, operand, program);
   const bool at_load = stage.depth == Stage::kAtLoad;
+  Expr operand = operands_of(kernel)[stage.operand];
+  // A local copy is widened as it is made, unless the instruction takes narrow factors.
+  if (!at_load && nest.schedule().instruction.empty()) operand = cast(kernel.body->type, operand);
+  const std::vector<Dim> dims = layout_of(nest, stage, operand, program);
 
   Buffer copy{source_name(operand, program) + (at_load ? ".packed" : ".staged"),
               {operand->type},
@@ -119,7 +126,7 @@ StagedOperand stage_operand(const LoopNest& nest, const Stage& stage, const Targ
   for (int axis = 0; axis < kernel.axes.size(); ++axis) {
     if (uses(operand, axis)) origin[axis] = nest.offset(axis, 0, std::max(stage.depth, 0));
   }
-  const int64_t lanes = target.vector_bytes / 4;
+  const int64_t lanes = target.vector_bytes / std::min(4, byte_size(operand->type));
   StagedOperand staged{read(operand->type, buffer, indices)};
   if (at_load) {
     Routine packing{.at_load = true};

@@ -27,7 +27,8 @@ class TileLowering {
     for (size_t depth = start_; depth < nest.size(); ++depth) {
       all_.push_back(depth);
       if (!nest.reduces(depth)) spatial_.push_back(depth);
-      if (nest.loop(depth).kind == LoopKind::vector && nest.loop(depth).extent > 1) vector_ = depth;
+      if (nest.loop(depth).kind == LoopKind::vector && nest.loop(depth).extent > 1)
+        (vector_ ? dot_ : vector_) = depth;
     }
     if (!kernel_.body) return;
     held_ = spatial_;
@@ -46,7 +47,8 @@ class TileLowering {
  private:
   bool reduces_lanes() const { return vector_ && nest_.reduces(*vector_); }
   bool varies_by_lane(const Bound& bound) const {
-    return vector_ && bound.index.uses(nest_.id(*vector_));
+    return (vector_ && bound.index.uses(nest_.id(*vector_))) ||
+           (dot_ && bound.index.uses(nest_.id(*dot_)));
   }
   static Expr load(const Address& address, DType type) {
     return read(type, address.buffer, address.indices);
@@ -141,22 +143,14 @@ class TileLowering {
     return block;
   }
 
-  // Whether the tile's point is inside the axis; a serial loop stops there by itself.
-  std::vector<Bound> tails(const Substitution& at, bool reducing) const {
-    std::vector<Bound> bounds;
-    for (size_t depth : all_) {
-      const Loop& loop = nest_.loop(depth);
-      if (nest_.reduces(depth) == reducing && loop.kind != LoopKind::serial) {
-        bounds.push_back({at.at(loop.axis), kernel_.axes[loop.axis].extent});
-      }
-    }
-    return bounds;
-  }
-
   Block tile(const Substitution& at) {
     Address output{kernel_.output};
     for (const Index& index : kernel_.store) output.indices.push_back(index.substitute(at));
-    std::vector<Bound> stored = tails(at, false);
+    std::vector<Bound> stored;
+    for (size_t depth : spatial_) {
+      const int axis = nest_.loop(depth).axis;
+      stored.push_back({at.at(axis), kernel_.axes[axis].extent});
+    }
     for (const Bound& bound :
          bounds_inside(kernel_.store, program_.buffers[kernel_.output].type.shape)) {
       stored.push_back({bound.index.substitute(at), bound.extent});
@@ -205,48 +199,85 @@ class TileLowering {
 
   // Removes from a guard that gives `neutral` the bounds on which the whole update can be skipped.
   Expr peel(const Expr& value, const Expr& neutral, std::vector<Bound>& skips) const {
-    if (value->op != Op::guard || value->args[1]->op != Op::constant) return value;
-    const Expr otherwise = cast(neutral->type, value->args[1]);
-    if (otherwise->real != neutral->real || otherwise->integer != neutral->integer) return value;
+    if (value->op != Op::guard) return value;
+    const Expr& otherwise = value->args[1];
+    if (otherwise->op != Op::constant || otherwise->real != neutral->real ||
+        otherwise->integer != neutral->integer)
+      return value;
     std::vector<Bound> kept;
     for (const Bound& bound : value->bounds)
       (varies_by_lane(bound) ? kept : skips).push_back(bound);
     return guard(kept, peel(value->args[0], neutral, skips), value->args[1]);
   }
 
-  Block accumulate(const Substitution& at) {
-    const Expr identity = identity_of(kernel_.reducer, kernel_.body->type);
-    std::vector<Bound> skips;
-    std::vector<Bound> lanes_inside;
-    for (const bool reducing : {false, true}) {
-      for (const Bound& bound : tails(at, reducing)) {
-        if (varies_by_lane(bound)) lanes_inside = {bound};
-        skips.push_back(varies_by_lane(bound)
-                            ? Bound{bound.index.substitute({{nest_.id(*vector_), 0}}), bound.extent}
-                            : bound);
+  // What one point adds to its accumulator. `skips` gains the bounds outside which that is
+  // nothing.
+  Expr term(const Substitution& at, std::vector<Bound>& skips) const {
+    Substitution first_lane;
+    for (const std::optional<size_t>& depth : {vector_, dot_}) {
+      if (depth) first_lane[nest_.id(*depth)] = 0;
+    }
+    std::map<int, Bound> lanes_inside;
+    for (size_t depth : all_) {
+      const Loop& loop = nest_.loop(depth);
+      if (loop.kind == LoopKind::serial) continue;
+      const Bound inside{at.at(loop.axis), kernel_.axes[loop.axis].extent};
+      skips.push_back({inside.index.substitute(first_lane), inside.extent});
+      if (loop.kind == LoopKind::vector) lanes_inside[loop.axis] = inside;
+    }
+    const auto masked = [&](const Expr& source, const Expr& neutral) {
+      std::vector<Bound> inside;
+      for (const auto& [axis, bound] : lanes_inside) {
+        if (uses(source, axis) || kernel_.axes[axis].reduces) inside.push_back(bound);
       }
-    }
+      return guard(inside, peel(substitute(source, at), neutral, skips), neutral);
+    };
+    const DType type = kernel_.body->type;
     const std::vector<Expr> operands = operands_of(kernel_);
-    Expr term;
+    if (operands.empty()) return masked(kernel_.body, identity_of(kernel_.reducer, type));
+    Expr product;
     for (size_t i = 0; i < operands.size(); ++i) {
-      Expr factor = staged_[i] ? staged_[i] : peel(substitute(operands[i], at), identity, skips);
-      if (!staged_[i] && vector_ && uses(factor, nest_.id(*vector_)))
-        factor = guard(lanes_inside, factor, constant(factor->type, 0));
-      term = term ? term * cast(identity->type, factor) : cast(identity->type, factor);
+      Expr factor = staged_[i] ? staged_[i] : masked(operands[i], constant(operands[i]->type, 0));
+      // Not `cast`, which would fold a constant: a dot instruction needs its narrow factors.
+      if (factor->type != type)
+        factor = std::make_shared<ExprNode>(ExprNode{Op::cast, type, {factor}});
+      product = product ? product * factor : factor;
     }
-    if (!term) term = peel(substitute(kernel_.body, at), identity, skips);
-    if (operands.empty() || reduces_lanes()) term = guard(lanes_inside, term, identity);
-    Block block = nest_.around(all_, skips, block_of({Store{accumulator_, term, kernel_.reducer}}));
-    if (nest_.schedule().prefetch) add_prefetches(block);
+    if (!reduces_lanes()) return product;
+    return guard({lanes_inside.begin()->second}, product, constant(type, 0));
+  }
+
+  Block accumulate(const Substitution& at) {
+    std::vector<Bound> skips;
+    Store update{accumulator_, term(at, skips), kernel_.reducer};
+    std::vector<size_t> loops = all_;
+    Block block;
+    if (dot_) {
+      // The two vector loops become one, with each sum's products in neighbouring lanes.
+      const int64_t depth = nest_.loop(*dot_).extent;
+      const int64_t lanes = nest_.loop(*vector_).extent * depth;
+      const int variable = routine_.add_variable("lane");
+      const Index lane = Index::variable(variable, lanes);
+      const Substitution merged = {{nest_.id(*vector_), lane / depth},
+                                   {nest_.id(*dot_), lane % depth}};
+      update.to.indices.back() = lane / depth;
+      update.value = substitute(update.value, merged);
+      block = block_of({For{variable, lanes, For::Kind::vector, block_of({update})}});
+      loops.resize(loops.size() - 2);
+    } else {
+      block = block_of({update});
+    }
+    block = nest_.around(loops, skips, std::move(block));
+    if (nest_.schedule().prefetch) add_prefetches(loops, block);
     return block;
   }
 
   // Puts them at the top of the innermost serial loop.
-  void add_prefetches(Block& block) const {
+  void add_prefetches(const std::vector<size_t>& loops, Block& block) const {
     For* innermost = nullptr;
     size_t innermost_depth = 0;
     Block* inside = &block;
-    for (size_t depth : all_) {
+    for (size_t depth : loops) {
       if (auto* branch = std::get_if<If>(&inside->front().node)) inside = &branch->body;
       For& loop = std::get<For>(inside->front().node);
       inside = &loop.body;
@@ -272,7 +303,9 @@ class TileLowering {
   std::vector<size_t> all_;
   std::vector<size_t> spatial_;
   std::vector<size_t> held_;
+  // Depths of the vector loop, and of the reduction loop that a dot instruction runs inside it.
   std::optional<size_t> vector_;
+  std::optional<size_t> dot_;
   Address accumulator_;
   Address result_;
 };

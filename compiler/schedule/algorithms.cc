@@ -49,7 +49,7 @@ int heaviest_reduction(const Definition& definition) {
     const Kernel& kernel = definition.kernels[id];
     double points = 1;
     for (const Axis& axis : kernel.axes) points *= axis.extent;
-    if (!kernel.axes.empty() && kernel.axes.back().reduces && points > most) {
+    if (!kernel.axes.empty() && kernel.axes.back().reduces && points >= most) {
       heaviest = id;
       most = points;
     }
@@ -107,6 +107,38 @@ Definition split_reduction(const Definition& definition, int kernel, int64_t par
   return result;
 }
 
+std::optional<Definition> with_unsigned_factor(const Definition& definition, int kernel) {
+  Kernel product = definition.kernels[kernel];
+  std::vector<Expr> factors = operands_of(product);
+  if (factors.empty() || factors[0]->type != DType::i8 || factors[1]->type != DType::i8 ||
+      product.body->type != DType::i32) {
+    return std::nullopt;
+  }
+  if (!is_known_at_load(definition, factors[1])) std::swap(factors[0], factors[1]);
+  if (!is_known_at_load(definition, factors[1])) return std::nullopt;
+
+  Kernel excess{.axes = product.axes,
+                .reducer = Reducer::sum,
+                .body = cast(DType::i32, factors[1]),
+                .epilogue = reduced(DType::i32) * constant(DType::i32, 128)};
+  Shape shape;
+  for (int axis = 0; axis < excess.axes.size() && !excess.axes[axis].reduces; ++axis) {
+    if (!uses(factors[1], axis)) excess.axes[axis].extent = 1;
+    shape.push_back(excess.axes[axis].extent);
+    excess.store.push_back(excess.variable(axis));
+  }
+  Definition result = definition;
+  excess.output = result.add_buffer({"excess", {DType::i32, shape}});
+  product.body =
+      cast(DType::i32, cast(DType::u8, factors[0]) + constant(DType::u8, 128)) * excess.body;
+  product.epilogue = rewrite(product.epilogue, [&](const Expr& node) {
+    return node->op == Op::reduced ? node - result.read(excess.output, excess.store) : node;
+  });
+  result.kernels[kernel] = product;
+  result.kernels.insert(result.kernels.begin() + kernel, excess);
+  return result;
+}
+
 Kernel fuse_axes(const Kernel& kernel, const std::vector<std::vector<int>>& groups) {
   if (groups.empty()) return kernel;
   check_groups(kernel, groups);
@@ -140,6 +172,13 @@ Definition apply_algorithm(const Definition& definition, const Schedule& schedul
   if (schedule.winograd_tile != 0) {
     std::optional<Definition> rewritten = winograd(definition, schedule.winograd_tile);
     if (!rewritten) throw InputError("Winograd's algorithm does not apply");
+    result = std::move(*rewritten);
+  }
+  if (schedule.unsigned_factor) {
+    const int kernel = heaviest_reduction(result);
+    std::optional<Definition> rewritten =
+        kernel < 0 ? std::nullopt : with_unsigned_factor(result, kernel);
+    if (!rewritten) throw InputError("there is no i8 factor to make unsigned");
     result = std::move(*rewritten);
   }
   if (schedule.split_k > 1) {

@@ -20,6 +20,9 @@ std::optional<Definition> winograd(const Definition& definition, int tile);
 // taking a slice of the longest reduction axis, and one that combines the parts and has the
 // epilogue. Slices are of equal length, the last guarded if it overshoots.
 Definition split_reduction(const Definition& definition, int kernel, int64_t parts);
+// Rewrites a sum of i8 * i8 as the sum of u8(a + 128) * b, less 128 times the sum of b, which a new
+// kernel before it computes. Nothing for any other kernel, or if b changes from call to call.
+std::optional<Definition> with_unsigned_factor(const Definition& definition, int kernel);
 // The reducing kernel with the most points, or -1.
 int heaviest_reduction(const Definition& definition);
 

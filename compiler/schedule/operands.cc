@@ -16,6 +16,15 @@ std::vector<Expr> operands_of(const Kernel& kernel) {
   return {without_widening(kernel.body->args[0]), without_widening(kernel.body->args[1])};
 }
 
+std::optional<DotInstruction> dot_for(const Kernel& kernel, const Target& target) {
+  const std::vector<Expr> operands = operands_of(kernel);
+  if (operands.empty() || operands[0]->op == Op::constant || operands[1]->op == Op::constant ||
+      kernel.body->type != (is_float(operands[0]->type) ? DType::f32 : DType::i32)) {
+    return std::nullopt;
+  }
+  return dot_instruction(target, operands[0]->type, operands[1]->type);
+}
+
 bool is_known_at_load(const Definition& definition, const Expr& expr) {
   bool known = true;
   visit(expr, [&](const Expr& node) {

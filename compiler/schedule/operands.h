@@ -1,12 +1,16 @@
 #pragma once
 
 #include "compiler/ir/definition.h"
+#include "compiler/ir/dot.h"
 
 namespace opsmith {
 
 // The parts of a kernel's body that can be staged: the two factors of a sum of products, each
 // without its widening cast. Any other kernel has none.
 std::vector<Expr> operands_of(const Kernel& kernel);
+
+// The CPU instruction that can sum the kernel's products.
+std::optional<DotInstruction> dot_for(const Kernel& kernel, const Target& target);
 
 // Whether `expr` reads nothing that changes from call to call.
 bool is_known_at_load(const Definition& definition, const Expr& expr);

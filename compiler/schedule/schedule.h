@@ -55,6 +55,9 @@ struct Schedule {
   int winograd_tile = 0;
   // Cuts the largest reduction into this many partial results, which a second kernel combines.
   int64_t split_k = 1;
+  // Moves the first i8 factor of the largest reduction into u8, for instructions that need one of
+  // each.
+  bool unsigned_factor = false;
   // CPU: the kernels share one outer loop, which takes this many steps of their first axis at a
   // time, so that temporaries stay in cache. 0 runs them one after another.
   int64_t shared_block = 0;

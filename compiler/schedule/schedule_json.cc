@@ -23,8 +23,8 @@ void from_json(const nlohmann::json& json, Loop& loop) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Stage, operand, depth, buffers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelSchedule, loops, stages, instruction, fused,
                                                 prefetch)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schedule, winograd_tile, split_k, shared_block,
-                                                kernels)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schedule, winograd_tile, split_k, unsigned_factor,
+                                                shared_block, kernels)
 
 std::string to_json(const Schedule& schedule) { return nlohmann::json(schedule).dump(); }
 
