@@ -1,0 +1,369 @@
+// See control.h. cuda.h gives these functions their types and their versioned names.
+#include <cuda.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <list>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "tests/cuda_double/control.h"
+
+CudaDoubleControl cuda_double_control;
+
+using Work = std::function<void()>;
+
+struct CUctx_st {};
+struct CUfunc_st {
+  std::string symbol;
+  size_t parameters;
+  int module_number;
+  unsigned shared_limit = 48 << 10;
+};
+struct CUmod_st {
+  std::string ptx;
+  int number;
+  std::list<CUfunc_st> functions;
+};
+struct CUlinkState_st {
+  std::string ptx;
+};
+struct CUgraph_st {
+  std::vector<Work> work;
+};
+struct CUgraphExec_st : CUgraph_st {};
+struct CUstream_st {
+  CUgraph capture = nullptr;
+};
+struct CUevent_st {
+  double microseconds = 0;
+};
+
+namespace {
+
+constexpr int kSharedBytes = 227 << 10;
+
+std::mutex driver_mutex;
+CUctx_st primary_context;
+thread_local int context_depth = 0;
+thread_local int captures = 0;
+std::map<CUdeviceptr, std::vector<char>> allocations;
+// Nothing is mapped here.
+CUdeviceptr next_address = CUdeviceptr{1} << 45;
+double clock_microseconds = 0;
+
+int setting(const char* name) { return getenv(name) ? atoi(getenv(name)) : -1; }
+
+enum class Needs { nothing, context, no_capture };
+
+CUresult admit(const char* function, Needs needs) {
+  if (const char* log = getenv("CUDA_DOUBLE_LOG"))
+    std::ofstream(log, std::ios::app) << std::to_string(getpid()) + " " + function + "\n";
+  if (needs == Needs::nothing) return CUDA_SUCCESS;
+  if (context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (needs == Needs::no_capture && captures > 0) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return static_cast<CUresult>(cuda_double_control.sticky_error);
+}
+
+#define ENTER(needs)                        \
+  const std::lock_guard lock(driver_mutex); \
+  if (const CUresult refusal = admit(__func__, Needs::needs)) return refusal
+
+template <typename T, typename Value>
+CUresult give(T* to, const Value& value) {
+  *to = value;
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+CUresult create(T** handle, T object = {}) {
+  ++cuda_double_control.live_objects;
+  return give(handle, new T(std::move(object)));
+}
+
+template <typename T>
+CUresult destroy(T* handle) {
+  --cuda_double_control.live_objects;
+  delete handle;
+  return CUDA_SUCCESS;
+}
+
+// Null unless all of the range is inside one allocation.
+char* backing(CUdeviceptr address, size_t bytes) {
+  auto found = allocations.upper_bound(address);
+  if (found == allocations.begin()) return nullptr;
+  auto& [start, memory] = *--found;
+  return address + bytes <= start + memory.size() ? memory.data() + (address - start) : nullptr;
+}
+
+char* either_side(CUdeviceptr address, size_t bytes) {
+  const bool on_device = address >> 45 == 1;
+  return on_device ? backing(address, bytes) : reinterpret_cast<char*>(address);
+}
+
+CUresult submit(CUstream stream, const Work& work) {
+  if (stream != nullptr && stream->capture != nullptr) {
+    stream->capture->work.push_back(work);
+  } else if (captures > 0) {
+    return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  } else {
+    work();
+  }
+  return CUDA_SUCCESS;
+}
+
+int modules_in_log() {
+  std::ifstream log(getenv("CUDA_DOUBLE_LOG") ? getenv("CUDA_DOUBLE_LOG") : "");
+  int count = 0;
+  for (std::string word; log >> word;) count += word == "cuModuleLoadDataEx";
+  return count;
+}
+
+void run_kernel(const CUfunc_st& function, const std::vector<CUdeviceptr>& addresses) {
+  clock_microseconds += 10;
+  while (function.module_number == setting("CUDA_DOUBLE_HANG")) pause();
+  std::vector<void*> parameters;
+  for (CUdeviceptr address : addresses) parameters.push_back(backing(address, 1));
+  if (function.module_number == setting("CUDA_DOUBLE_FAULT") ||
+      std::count(parameters.begin(), parameters.end(), nullptr) > 0) {
+    cuda_double_control.sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+    return;
+  }
+  if (cuda_double_control.kernel) cuda_double_control.kernel(function.symbol, parameters);
+  for (int at = 0, count = setting("CUDA_DOUBLE_RELU"); at < count; ++at) {
+    static_cast<float*>(parameters.back())[at] =
+        std::max(static_cast<float*>(parameters.front())[at], 0.0F);
+  }
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned) { return admit(__func__, Needs::nothing); }
+CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
+
+CUresult cuGetErrorName(CUresult error, const char** name) {
+  thread_local std::string text;
+  text = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS"
+                                             : "CUDA error " + std::to_string(error);
+  return give(name, text.c_str());
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return ordinal == 0 ? give(device, 0) : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char* name, int room, CUdevice) {
+  std::strncpy(name, "Test double", room);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  const std::map<CUdevice_attribute, int> values = {
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, kSharedBytes},
+      {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20}};
+  return give(value, values.at(attribute));
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, size_t{1} << 30); }
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
+  ENTER(nothing);
+  return give(context, &primary_context);
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return admit(__func__, Needs::nothing); }
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  if (context != &primary_context) return CUDA_ERROR_INVALID_CONTEXT;
+  return give(&context_depth, context_depth + 1);
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  --context_depth;
+  return give(context, &primary_context);
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  ENTER(no_capture);
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  ++cuda_double_control.live_objects;
+  *address = next_address;
+  allocations[next_address].assign(bytes, '\xff');
+  return give(&next_address, next_address + (bytes / 256 + 2) * 256);
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  ENTER(no_capture);
+  if (allocations.erase(address) == 0) return CUDA_ERROR_INVALID_VALUE;
+  --cuda_double_control.live_objects;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  ENTER(context);
+  char* target = either_side(to, bytes);
+  const char* source = either_side(from, bytes);
+  if (target == nullptr || source == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return submit(stream, [=] { std::memcpy(target, source, bytes); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+  ENTER(context);
+  char* target = backing(to, bytes);
+  if (target == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return submit(stream, [=] { std::memset(target, byte, bytes); });
+}
+
+CUresult cuLinkCreate(unsigned, CUjit_option*, void**, CUlinkState* state) {
+  ENTER(context);
+  return create(state);
+}
+
+CUresult cuLinkAddData(CUlinkState state, CUjitInputType type, void* data, size_t bytes,
+                       const char*, unsigned, CUjit_option*, void**) {
+  ENTER(context);
+  const char* text = static_cast<char*>(data);
+  if (type != CU_JIT_INPUT_PTX || text[bytes - 1] != '\0') return CUDA_ERROR_INVALID_PTX;
+  return give(&state->ptx, text);
+}
+
+CUresult cuLinkComplete(CUlinkState state, void** cubin, size_t* bytes) {
+  ENTER(context);
+  *bytes = state->ptx.size() + 1;
+  return give(cubin, state->ptx.data());
+}
+
+CUresult cuLinkDestroy(CUlinkState state) {
+  ENTER(context);
+  return destroy(state);
+}
+
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*, void**) {
+  ENTER(no_capture);
+  const std::string ptx = static_cast<const char*>(image);
+  if (ptx.find(".target sm_") == std::string::npos) return CUDA_ERROR_INVALID_PTX;
+  return create(module, {ptx, modules_in_log()});
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  ENTER(no_capture);
+  return destroy(module);
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  ENTER(context);
+  const size_t start = module->ptx.find(".entry " + std::string(name) + "(");
+  if (start == std::string::npos) return CUDA_ERROR_NOT_FOUND;
+  const std::string list = module->ptx.substr(start, module->ptx.find(')', start) - start);
+  const size_t parameters = std::count(list.begin(), list.end(), ',') + 1;
+  module->functions.push_back({name, parameters, module->number});
+  return give(function, &module->functions.back());
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  ENTER(context);
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > kSharedBytes)
+    return CUDA_ERROR_INVALID_VALUE;
+  return give(&function->shared_limit, value);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                          void**) {
+  ENTER(context);
+  const unsigned threads = config->blockDimX * config->blockDimY * config->blockDimZ;
+  if (config->gridDimX * config->gridDimY * config->gridDimZ == 0 || threads == 0 ||
+      threads > 1024 || config->sharedMemBytes > function->shared_limit)
+    return CUDA_ERROR_INVALID_VALUE;
+  std::vector<CUdeviceptr> addresses;
+  for (void* parameter : std::span(parameters, function->parameters))
+    addresses.push_back(*static_cast<CUdeviceptr*>(parameter));
+  return submit(config->hStream, [=] { run_kernel(*function, addresses); });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  ENTER(context);
+  return create(stream);
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  ENTER(context);
+  return destroy(stream);
+}
+
+CUresult cuStreamSynchronize(CUstream) {
+  ENTER(no_capture);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  ENTER(no_capture);
+  if (stream == nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  ++captures;
+  return create(&stream->capture);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  ENTER(context);
+  --captures;
+  *graph = stream->capture;
+  return give(&stream->capture, nullptr);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* runnable, CUgraph graph, unsigned long long) {
+  ENTER(context);
+  return create(runnable, {*graph});
+}
+
+CUresult cuGraphUpload(CUgraphExec, CUstream) {
+  ENTER(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream) {
+  ENTER(no_capture);
+  for (const Work& work : runnable->work) work();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec runnable) {
+  ENTER(context);
+  return destroy(runnable);
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  ENTER(context);
+  return destroy(graph);
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  ENTER(context);
+  return create(event);
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  ENTER(context);
+  return destroy(event);
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  ENTER(context);
+  return submit(stream, [event] { event->microseconds = clock_microseconds; });
+}
+
+CUresult cuEventSynchronize(CUevent) {
+  ENTER(no_capture);
+  return CUDA_SUCCESS;
+}
+
+// CUDA 12.8 added a second version. The driver keeps the first, which older drivers have too.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  ENTER(context);
+  return give(milliseconds, static_cast<float>((end->microseconds - start->microseconds) / 1000));
+}
