@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "compiler/execute/expectation.h"
@@ -12,6 +13,8 @@
 
 namespace opsmith {
 namespace {
+
+using Code = std::shared_ptr<const CompiledTask>;
 
 struct Result {
   int buffer = 0;
@@ -52,15 +55,18 @@ struct Bench::State {
         tight(runner, definition.buffers, operands),
         timing(runner) {}
 
-  // Loading packs the weights, so the candidate that was just verified is kept for its timing.
-  std::shared_ptr<LoadedTask> load(const std::shared_ptr<const CompiledTask>& code) {
-    if (code != last_code) {
-      last_code = nullptr;
-      last_loaded = nullptr;
-      last_loaded = std::make_shared<LoadedTask>(runner, code, tight.addresses());
-      last_code = code;
+  // Loading packs the weights, so these stay loaded until a later call leaves them out.
+  std::vector<std::shared_ptr<LoadedTask>> load(const std::vector<Code>& codes) {
+    std::erase_if(loaded, [&](const auto& entry) {
+      return std::find(codes.begin(), codes.end(), entry.first) == codes.end();
+    });
+    std::vector<std::shared_ptr<LoadedTask>> tasks;
+    for (const Code& code : codes) {
+      if (!loaded.contains(code))
+        loaded.emplace(code, std::make_shared<LoadedTask>(runner, code, tight.addresses()));
+      tasks.push_back(loaded.at(code));
     }
-    return last_loaded;
+    return tasks;
   }
 
   // Valid until the next call.
@@ -102,8 +108,7 @@ struct Bench::State {
   std::optional<TaskBuffers> aligned;
   std::vector<Result> results;
   std::vector<std::byte> staging;
-  std::shared_ptr<const CompiledTask> last_code;
-  std::shared_ptr<LoadedTask> last_loaded;
+  std::map<Code, std::shared_ptr<LoadedTask>> loaded;
   Timing timing;
 };
 
@@ -115,7 +120,7 @@ Bench::Bench(const Task& task, const Schedule& baseline, const Target& target, c
     throw std::runtime_error("the baseline schedule disagrees with the reference: " + reason);
   };
   const auto code = compile_task(task, baseline, target, device);
-  state.load(code)->bind(state.tight.addresses())();
+  state.load({code})[0]->bind(state.tight.addresses())();
   const std::vector<Evaluated> reference = evaluate(task.plain, state.operands, reference_budget);
   const std::vector<int> ids = task.definition.results();
   const Tolerance tolerance = tolerance_for(task.definition, target, baseline.winograd_tile);
@@ -147,7 +152,7 @@ std::optional<std::string> Bench::verify(const std::shared_ptr<const CompiledTas
     state.runner.copy(addresses.at(result.buffer), result.poison.get(),
                       result.expectation.type().bytes());
   }
-  const std::shared_ptr<LoadedTask> task = state.load(code);
+  const std::shared_ptr<LoadedTask> task = state.load({code})[0];
   task->bind(addresses)();
   if (auto damage = state.damage(*task)) {
     state.tight = TaskBuffers(state.runner, state.definition.buffers, state.operands);
@@ -163,9 +168,7 @@ std::optional<std::string> Bench::verify(const std::shared_ptr<const CompiledTas
 
 std::vector<double> Bench::time(const std::vector<std::shared_ptr<const CompiledTask>>& codes,
                                 const TimingPlan& plan) {
-  std::vector<std::shared_ptr<LoadedTask>> tasks;
-  for (const auto& code : codes) tasks.push_back(state_->load(code));
-  return state_->timing.measure(tasks, state_->timed_addresses(), plan);
+  return state_->timing.measure(state_->load(codes), state_->timed_addresses(), plan);
 }
 
 }  // namespace opsmith

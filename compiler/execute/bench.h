@@ -48,7 +48,8 @@ class Bench {
   // Returns what is wrong, if anything.
   std::optional<std::string> verify(const std::shared_ptr<const CompiledTask>& code);
 
-  // Microseconds a call for each kernel, from interleaved rounds.
+  // Microseconds a call for each kernel, from interleaved rounds. The kernels of the last call to
+  // either member stay loaded, so timing them again is cheap.
   std::vector<double> time(const std::vector<std::shared_ptr<const CompiledTask>>& codes,
                            const TimingPlan& plan);
 

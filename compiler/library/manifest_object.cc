@@ -1,0 +1,105 @@
+#include "compiler/library/manifest_object.h"
+
+#include <algorithm>
+
+#include "compiler/codegen/targets.h"
+#include "compiler/library/abi_types.h"
+#include "compiler/library/manifest.h"
+#include "compiler/plan/code.h"
+
+namespace opsmith {
+namespace {
+
+using Pointer = DataObject::Address;
+
+template <typename T, typename Add>
+Pointer add_each(DataObject& object, const std::vector<T>& values, const Add& add) {
+  std::vector<Pointer> addresses;
+  for (const T& value : values) addresses.push_back(add(object, value));
+  return object.add_pointers(addresses);
+}
+
+Pointer add_tensor(DataObject& object, const Signature::Entry& entry) {
+  const auto type = std::find(kAbiTypes.begin(), kAbiTypes.end(), entry.type.dtype);
+  const Pointer tensor =
+      object.add_struct(opsmith_tensor{.size = sizeof(opsmith_tensor),
+                                       .type = static_cast<opsmith_type>(type - kAbiTypes.begin()),
+                                       .rank = static_cast<int32_t>(entry.type.shape.size()),
+                                       .bytes = static_cast<size_t>(entry.type.bytes())});
+  object.point(tensor + offsetof(opsmith_tensor, name), object.add_text(entry.name));
+  object.point(tensor + offsetof(opsmith_tensor, shape), object.add<int64_t>(entry.type.shape));
+  return tensor;
+}
+
+Pointer add_step(DataObject& object, const Signature::Work& work) {
+  const Pointer step =
+      object.add_struct(opsmith_step{.size = sizeof(opsmith_step), .operations = work.operations});
+  object.point(step + offsetof(opsmith_step, task), object.add_text(work.task));
+  return step;
+}
+
+Pointer add_weight(DataObject& object, const Tensor& weight) {
+  return object.add_bulk({weight.data(), static_cast<size_t>(weight.type().bytes())});
+}
+
+Pointer add_routines(DataObject& object, std::span<opsmith_routine> routines, bool on_cpu) {
+  std::vector<opsmith_routine> unnamed(routines.begin(), routines.end());
+  for (opsmith_routine& routine : unnamed) routine.symbol = nullptr;
+  const Pointer array = object.add<opsmith_routine>(unnamed);
+  for (size_t index = 0; index < routines.size(); ++index) {
+    const Pointer routine = array + index * sizeof(opsmith_routine);
+    const std::string symbol = routines[index].symbol;
+    object.point(routine + offsetof(opsmith_routine, symbol), object.add_text(symbol));
+    if (on_cpu)
+      object.point(routine + offsetof(opsmith_routine, function), object.external(symbol));
+  }
+  return array;
+}
+
+// Its padding is zero, so that the same plan gives the same file.
+Pointer add_head(DataObject& object, const Plan& plan, const opsmith_code& code) {
+  const Signature& signature = plan.signature;
+  opsmith_manifest head = opsmith_manifest();
+  head.info.size = sizeof head.info;
+  head.info.threads = signature.threads;
+  head.info.input_count = static_cast<int32_t>(signature.inputs.size());
+  head.info.constant_count = static_cast<int32_t>(signature.constants.size());
+  head.info.output_count = static_cast<int32_t>(signature.outputs.size());
+  head.info.step_count = static_cast<int32_t>(signature.steps.size());
+  head.plan = plan.table();
+  head.plan.places = nullptr;
+  head.plan.actions = nullptr;
+  head.code.overlaps_launches = code.overlaps_launches;
+  head.code.routine_count = code.routine_count;
+  return object.add_struct(head);
+}
+
+}  // namespace
+
+DataObject manifest_object(const Plan& plan, const std::string& ptx) {
+  const Signature& signature = plan.signature;
+  const bool on_cpu = plan.target.backend == Backend::cpu;
+  RoutineTable table(plan.programs);
+  DataObject object;
+  const Pointer head = add_head(object, plan, table.code(plan.target, nullptr));
+  object.define(OPSMITH_INNER_SYMBOL("manifest"), head);
+
+#define POINT(field, target) object.point(head + offsetof(opsmith_manifest, field), target)
+  POINT(info.target, object.add_text(signature.target));
+  POINT(info.inputs, add_each(object, signature.inputs, add_tensor));
+  POINT(info.constants, add_each(object, signature.constants, add_tensor));
+  POINT(info.outputs, add_each(object, signature.outputs, add_tensor));
+  POINT(info.steps, add_each(object, signature.steps, add_step));
+  POINT(plan.weights, add_each(object, plan.weights, add_weight));
+  POINT(plan.places, object.add<opsmith_place>(plan.places));
+  POINT(plan.actions, object.add<opsmith_action>(plan.actions));
+  POINT(code.image, object.add_text(ptx));
+  POINT(code.routines, add_routines(object, table.routines(), on_cpu));
+  POINT(open, object.external(on_cpu ? "opsmith_open_cpu" : "opsmith_open_cuda"));
+  POINT(features,
+        add_each(object, required_features(plan.target), std::mem_fn(&DataObject::add_text)));
+#undef POINT
+  return object;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/library/data_object.h"
+#include "compiler/plan/plan.h"
+
+namespace opsmith {
+
+// The plan as an `opsmith_manifest`, with its weights. `ptx` is empty for a CPU.
+DataObject manifest_object(const Plan& plan, const std::string& ptx);
+
+}  // namespace opsmith

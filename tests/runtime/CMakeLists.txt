@@ -1,0 +1,1 @@
+opsmith_test(runtime opsmith_runtime)
