@@ -1,16 +1,15 @@
 #pragma once
 
-#include <map>
-#include <optional>
-#include <variant>
-
 #include "compiler/base/tensor.h"
+#include "compiler/language/limits.h"
+#include "compiler/operators/operators.h"
 
 namespace opsmith {
 
-using Attribute =
-    std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>>;
-using Attributes = std::map<std::string, Attribute>;
+struct Formula;
+struct Graph;
+struct UserOperator;
+using UserOperators = std::map<std::string, std::shared_ptr<const UserOperator>>;
 
 struct Value {
   enum class Source {
@@ -35,7 +34,27 @@ struct Node {
   // Where the user wrote it, for errors: "node 'conv1' (Conv)" or "net.op:3:7".
   std::string place;
   std::vector<int> outputs;
+  // Makes it a call of this user's operator, even if a built-in one has the name.
+  std::shared_ptr<const UserOperator> declaration;
+  // Makes it a statement of index notation; `op` is then "formula".
+  std::shared_ptr<const Formula> formula;
+  // The operator that it is a part of, if it came from one.
+  std::string origin;
+
+  // Graph::add_node sets one of these, and puts `attributes` in their normal form. A user's
+  // operator has a body, whose first values are its operands.
+  std::shared_ptr<const Application> applied;
+  std::shared_ptr<const Graph> body;
+
+  int input(size_t slot) const { return slot < inputs.size() ? inputs[slot] : -1; }
+  int64_t integer(const std::string& name) const { return std::get<int64_t>(attributes.at(name)); }
+  const Shape& integers(const std::string& name) const {
+    return std::get<Shape>(attributes.at(name));
+  }
 };
+
+// For an added node that is not a user's operator. Its operands are the inputs that are present.
+const Definition& definition_of(const Node& node);
 
 struct GraphOutput {
   std::string name;
@@ -49,6 +68,9 @@ struct Graph {
   std::vector<GraphOutput> outputs;
   // For the user to read: warnings, and how often each rule matched.
   std::vector<std::string> notices;
+  UserOperators operators;
+  // The total size of the bodies of its calls of `operators`.
+  int64_t expansion = 0;
 
   // Whether `op` is a built-in operator or one that a user declared.
   bool knows(const std::string& op) const;
@@ -58,6 +80,14 @@ struct Graph {
   // InputError, starting with the node's place.
   std::vector<int> add_node(Node node);
 };
+
+// Drops the nodes and weights that no output needs, and renumbers the values.
+void remove_unused(Graph& graph);
+
+// A weight of rank 0. An integer type takes the nearest value towards zero.
+int add_scalar(Graph& graph, DType type, double number);
+// Whether `value` is a weight with one element, which is at hand.
+bool is_known_scalar(const Value& value);
 
 // The graph in the operator language.
 std::string to_string(const Graph& graph);

@@ -15,12 +15,14 @@ struct Step {
   std::vector<int> outputs;
   // All its inputs are constant, so it runs once, at load, and is not tuned.
   bool at_load = false;
+  // The operators in it, by the names that the user knows them by.
+  std::vector<std::string> ops;
 };
 
 struct Partition {
   // After folding and layout conversion. Its inputs, declared constants and outputs keep the names,
   // types and order of the original's. Each output is a different value, written by a call-time
-  // step directly or through views.
+  // step directly or through views; only an empty output has no step.
   Graph graph;
   // In an order in which they can run.
   std::vector<Step> steps;

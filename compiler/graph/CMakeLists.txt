@@ -1,0 +1,1 @@
+opsmith_library(graph opsmith_operators)

@@ -1,0 +1,120 @@
+#include "compiler/graph/graph.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/graph/user_operator.h"
+#include "compiler/language/limits.h"
+#include "compiler/operators/builder.h"
+#include "compiler/operators/formula.h"
+
+namespace opsmith {
+namespace {
+
+// Completes `node`, and returns the types of its results.
+std::vector<TensorType> resolve(Graph& graph, Node& node) {
+  while (!node.inputs.empty() && node.inputs.back() < 0) node.inputs.pop_back();
+  std::vector<std::optional<TensorType>> operands;
+  std::vector<TensorType> present;
+  for (const int input : node.inputs) {
+    operands.push_back(input < 0 ? std::nullopt : std::optional(graph.values.at(input).type));
+    if (input >= 0) check_limits(present.emplace_back(graph.values[input].type));
+  }
+  const Operator* op = node.declaration ? nullptr : find_operator(node.op);
+  std::vector<TensorType> results;
+  if (op == nullptr && !node.formula) {
+    require(node.declaration || graph.knows(node.op), "there is no such operator");
+    if (!node.declaration) node.declaration = graph.operators.at(node.op);
+    node.body = instantiate(graph, *node.declaration, operands, node.attributes);
+    for (const GraphOutput& output : node.body->outputs) {
+      results.push_back(node.body->values[output.value].type);
+    }
+    return results;
+  }
+  node.applied = std::make_shared<const Application>(
+      node.formula ? apply_formula(*node.formula, present)
+                   : apply_operator(*op, operands, node.attributes));
+  node.attributes = node.applied->attributes;
+  const Definition& definition = definition_of(node);
+  for (const int result : definition.results()) results.push_back(definition.buffers[result].type);
+  return results;
+}
+
+}  // namespace
+
+const Definition& definition_of(const Node& node) { return node.applied->definition; }
+
+bool Graph::knows(const std::string& op) const {
+  return find_operator(op) != nullptr || operators.contains(op);
+}
+
+int Graph::add_value(Value value) {
+  try {
+    check_limits(value.type);
+  } catch (const InputError& error) {
+    if (value.name.empty()) throw;
+    throw InputError(fmt::format("tensor '{}': {}", value.name, error.what()));
+  }
+  values.push_back(std::move(value));
+  return static_cast<int>(values.size()) - 1;
+}
+
+std::vector<int> Graph::add_node(Node node) {
+  node.outputs.clear();
+  try {
+    require(nodes.size() < kMaxNodes, "the graph has more than {} operators, which is the limit",
+            kMaxNodes);
+    for (TensorType& type : resolve(*this, node)) {
+      node.outputs.push_back(add_value({.type = std::move(type)}));
+    }
+  } catch (const SourceError& error) {
+    if (node.place.empty()) throw;
+    throw SourceError(fmt::format("{}: {}: {}", node.place, node.op, error.what()));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}{}{}: {}", node.place, node.place.empty() ? "" : ": ", node.op,
+                                 error.what()));
+  }
+  nodes.push_back(std::move(node));
+  return nodes.back().outputs;
+}
+
+void remove_unused(Graph& graph) {
+  std::vector<bool> needed(graph.values.size());
+  for (const GraphOutput& output : graph.outputs) needed[output.value] = true;
+  std::vector<Node> kept;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto is_needed = [&](int value) -> bool { return needed[value]; };
+    if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
+    for (const int output : node->outputs) needed[output] = true;
+    for (const int input : node->inputs) {
+      if (input >= 0) needed[input] = true;
+    }
+    kept.push_back(std::move(*node));
+  }
+  std::reverse(kept.begin(), kept.end());
+  graph.nodes = std::move(kept);
+  std::vector<int> renumbered;
+  for (Value& value : std::exchange(graph.values, {})) {
+    const bool stays = needed[renumbered.size()] || value.source == Value::Source::input ||
+                       value.source == Value::Source::declared;
+    renumbered.push_back(static_cast<int>(graph.values.size()));
+    if (stays) graph.values.push_back(std::move(value));
+  }
+  for (Node& node : graph.nodes) {
+    for (int& input : node.inputs) input = input < 0 ? input : renumbered[input];
+    for (int& output : node.outputs) output = renumbered[output];
+  }
+  for (GraphOutput& output : graph.outputs) output.value = renumbered[output.value];
+}
+
+int add_scalar(Graph& graph, DType type, double number) {
+  Tensor data({type, {}});
+  data.set(0, number);
+  return graph.add_value({"", data.type(), Value::Source::weight, data});
+}
+
+bool is_known_scalar(const Value& value) {
+  return value.source == Value::Source::weight && value.data && value.type.elements() == 1;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,149 @@
+#include "compiler/graph/partition.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "compiler/graph/group_nodes.h"
+#include "compiler/graph/passes.h"
+#include "compiler/graph/print.h"
+#include "compiler/graph/user_operator.h"
+#include "compiler/operators/builder.h"
+
+namespace opsmith {
+namespace {
+
+// Whether each value stays the same from call to call.
+std::vector<bool> constant_values(const Graph& graph) {
+  std::vector<bool> constant;
+  for (const Value& value : graph.values) constant.push_back(value.source != Value::Source::input);
+  for (const Node& node : graph.nodes) {
+    const bool all =
+        std::ranges::all_of(node.inputs, [&](int input) { return input < 0 || constant[input]; });
+    for (const int output : node.outputs) constant[output] = all;
+  }
+  return constant;
+}
+
+// Copies an output whose memory would be that of an input, a constant or another output.
+void give_outputs_their_own_memory(Graph& graph, std::vector<bool>& constant) {
+  std::vector<int> storage(graph.values.size());
+  std::iota(storage.begin(), storage.end(), 0);
+  for (const Node& node : graph.nodes) {
+    if (node.op == "reshape") storage[node.outputs[0]] = storage[node.inputs[0]];
+  }
+  std::set<int> claimed;
+  for (GraphOutput& output : graph.outputs) {
+    const int root = storage[output.value];
+    if (graph.values[root].type.elements() == 0) continue;
+    if (graph.values[root].source != Value::Source::computed || constant[root] ||
+        !claimed.insert(root).second) {
+      output.value =
+          graph.add_node({"identity", {output.value}, {}, "output '" + output.name + "'"})[0];
+      constant.push_back(false);
+    }
+    graph.values[output.value].name = output.name;
+  }
+}
+
+Step make_step(const Graph& graph, const std::vector<int>& nodes,
+               const std::vector<bool>& constant) {
+  const Node& root = graph.nodes[nodes.back()];
+  Step step{.outputs = root.outputs, .at_load = constant[root.outputs[0]]};
+  for (const int index : nodes) {
+    for (const std::string& name : {graph.nodes[index].origin, graph.nodes[index].op}) {
+      if (!name.empty() && std::ranges::count(step.ops, name) == 0) step.ops.push_back(name);
+    }
+  }
+  if (root.op == "reshape") {
+    step.inputs = root.inputs;
+  } else {
+    write_task(step, graph, nodes, [&](int value) { return !step.at_load && constant[value]; });
+  }
+  return step;
+}
+
+// Whether `name`, the language's or ONNX's, is a name of `op`.
+bool is_name_of(const std::string& name, const std::string& op) {
+  static const std::multimap<std::string, std::string> kOnnxNames = {
+      {"Conv", "conv1d"},
+      {"Conv", "conv2d"},
+      {"Conv", "conv3d"},
+      {"ConvInteger", "conv1d"},
+      {"ConvInteger", "conv2d"},
+      {"ConvInteger", "conv3d"},
+      {"DeformConv", "deform_conv2d"},
+      {"Gemm", "matmul"},
+      {"MatMulInteger", "matmul"},
+      {"BatchNormalization", "batch_norm"},
+      {"LayerNormalization", "layer_norm"},
+      {"QuantizeLinear", "quantize"},
+      {"DequantizeLinear", "dequantize"},
+      {"GreaterOrEqual", "greater_equal"},
+      {"LessOrEqual", "less_equal"},
+      {"And", "logical_and"},
+      {"Or", "logical_or"},
+      {"Xor", "logical_xor"},
+      {"Not", "logical_not"},
+      {"Split", "slice"}};
+  const auto [first, last] = kOnnxNames.equal_range(name);
+  if (std::any_of(first, last, [&](const auto& entry) { return entry.second == op; })) return true;
+  const auto plain = [](std::string text) {
+    std::erase(text, '_');
+    for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    return text;
+  };
+  return plain(name) == plain(op);
+}
+
+bool has_operator(const Step& step, const std::string& name) {
+  return std::ranges::any_of(step.ops, [&](const std::string& op) { return is_name_of(name, op); });
+}
+
+}  // namespace
+
+Partition partition(Graph graph) {
+  expand_user_operators(graph);
+  fold_batch_norms(graph);
+  use_integer_kernels(graph);
+  convert_layouts(graph);
+  simplify_movement(graph);
+  std::vector<bool> constant = constant_values(graph);
+  give_outputs_their_own_memory(graph, constant);
+  std::vector<bool> at_load;
+  for (const Node& node : graph.nodes) at_load.push_back(constant[node.outputs[0]]);
+  std::vector<Step> steps;
+  for (const std::vector<int>& nodes : group_nodes(graph, at_load)) {
+    steps.push_back(make_step(graph, nodes, constant));
+  }
+  return {std::move(graph), std::move(steps)};
+}
+
+std::vector<TaskCount> distinct_tasks(const Partition& partition,
+                                      const std::vector<std::string>& ops) {
+  std::vector<TaskCount> tasks;
+  std::map<std::string, size_t> positions;
+  std::set<std::string> present;
+  std::set<std::string> matched;
+  for (const Step& step : partition.steps) {
+    if (step.at_load || step.task.empty()) continue;
+    present.insert(step.ops.begin(), step.ops.end());
+    bool wanted = ops.empty();
+    for (const std::string& name : ops) {
+      if (!has_operator(step, name)) continue;
+      matched.insert(name);
+      wanted = true;
+    }
+    if (!wanted) continue;
+    const auto [entry, added] = positions.try_emplace(step.task, tasks.size());
+    if (added) tasks.push_back({step.task});
+    ++tasks[entry->second].count;
+  }
+  for (const std::string& name : ops) {
+    require(matched.contains(name), "--ops: no task has an operator '{}'; this graph has {}", name,
+            joined({present.begin(), present.end()}));
+  }
+  return tasks;
+}
+
+}  // namespace opsmith

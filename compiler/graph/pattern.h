@@ -1,0 +1,27 @@
+#pragma once
+
+#include "compiler/graph/rewriter.h"
+
+namespace opsmith {
+
+// What a pattern's names stand for.
+struct Match {
+  std::map<std::string, int> tensors;
+  Attributes attributes;
+};
+
+// The left side of a rule. Users' rules and the built-in folds are both matched with it.
+class Pattern {
+ public:
+  // Throws InputError if `syntax` is no pattern over the operators that `graph` knows.
+  Pattern(Syntax syntax, const Graph& graph);
+  explicit Pattern(const std::string& text);
+
+  // Whether the first result of `node` is what the pattern describes.
+  std::optional<Match> match(Rewriter& rewriter, const Node& node) const;
+
+ private:
+  Syntax syntax_;
+};
+
+}  // namespace opsmith

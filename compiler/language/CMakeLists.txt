@@ -1,0 +1,1 @@
+opsmith_library(language opsmith_base)

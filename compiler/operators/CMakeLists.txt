@@ -1,0 +1,1 @@
+opsmith_library(operators opsmith_ir opsmith_language)

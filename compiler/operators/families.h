@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/operators/operators.h"
+
+namespace opsmith {
+
+std::vector<Operator> product_operators();
+std::vector<Operator> reduction_operators();
+std::vector<Operator> normalization_operators();
+std::vector<Operator> elementwise_operators();
+std::vector<Operator> movement_operators();
+
+}  // namespace opsmith

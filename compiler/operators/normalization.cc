@@ -1,0 +1,162 @@
+#include "compiler/operators/families.h"
+#include "compiler/operators/rows.h"
+#include "compiler/operators/window.h"
+
+namespace opsmith {
+namespace {
+
+using Field = std::function<Expr(const Point&)>;
+
+Field wide_reader(const Operand& x) {
+  return [x](const Point& point) { return widened(x[point]); };
+}
+
+// A value of each row, as a function of the row's points.
+Field row_reader(const Rows& rows, const Operand& values) {
+  return [&rows, values](const Point& point) { return values[rows.row_of(point)]; };
+}
+
+Expr inverse_deviation(const Expr& variance, const Expr& epsilon) {
+  return real(1) / unary(Op::sqrt, variance + epsilon);
+}
+
+void define_softmax(Builder& op, bool logarithm) {
+  const Operand& x = op[0];
+  require_float(x);
+  const Rows rows(x.shape, {op.attributes.axis("axis", x.rank(), -1)});
+  const Field largest = row_reader(rows, rows.reduce(op, "largest", Reducer::max, wide_reader(x)));
+  const Field shifted = [&](const Point& point) { return widened(x[point]) - largest(point); };
+  Field power = [&](const Point& point) { return unary(Op::exp, shifted(point)); };
+  if (!logarithm) power = wide_reader(op.map("power", axes_of(x.shape), power));
+  const Field total =
+      row_reader(rows, rows.reduce(op, "total", Reducer::sum, power, [&](const Expr& sum) {
+        return logarithm ? unary(Op::log, sum) : real(1) / sum;
+      }));
+  op.result(op.map("y", axes_of(x.shape), [&](const Point& point) {
+    return cast(x.dtype, logarithm ? shifted(point) - total(point) : power(point) * total(point));
+  }));
+}
+
+Operand row_means(Builder& op, const std::string& name, const Rows& rows, const Field& value,
+                  const std::function<Expr(const Expr&)>& epilogue = std::identity()) {
+  return rows.reduce(op, name, Reducer::sum, value,
+                     [&](const Expr& sum) { return epilogue(sum / real(rows.length)); });
+}
+
+Field squared(const Field& field) {
+  return [field](const Point& point) {
+    const Expr value = field(point);
+    return value * value;
+  };
+}
+
+void define_layer_norm(Builder& op) {
+  const Operand &x = op[0], &scale = op[1], &bias = op[2];
+  for (const Operand& operand : op.operands()) {
+    require_float(operand);
+    require(broadcast_shapes(x.shape, operand.shape) == x.shape,
+            "{}, which does not broadcast to {}", operand.described(), to_string(x.shape));
+  }
+  const Shape axes = axis_range(op.attributes.axis("axis", x.rank(), -1), x.rank());
+  const Expr epsilon = op.attributes.number("epsilon", 1e-5);
+  const Rows rows(x.shape, axes);
+  const Field mean = row_reader(rows, row_means(op, "mean", rows, wide_reader(x)));
+  const Field centred = [&](const Point& point) { return widened(x[point]) - mean(point); };
+  const Field inverse = row_reader(
+      rows, row_means(op, "inverse_deviation", rows, squared(centred),
+                      [&](const Expr& variance) { return inverse_deviation(variance, epsilon); }));
+  op.result(op.map("y", axes_of(x.shape), [&](const Point& point) {
+    Expr value = centred(point) * inverse(point);
+    if (scale) value = value * widened(scale.broadcast(point));
+    if (bias) value = value + widened(bias.broadcast(point));
+    return cast(x.dtype, value);
+  }));
+  if (!op.attributes.flag("statistics")) return;
+  op.result(op.map("Mean", axes_of(collapsed(x.shape, axes)), mean));
+  op.result(op.map("InvStdDev", axes_of(collapsed(x.shape, axes)), inverse));
+}
+
+// `layout` is another spelling of `axis`. Checks that the later operands have one entry a channel.
+int channel_axis(Builder& op) {
+  if (op.attributes.has("layout")) {
+    require(!op.attributes.has("axis"), "give either axis or layout");
+    op.attributes.replace("axis", int64_t{read_layout(op.attributes).channels_last ? -1 : 1});
+    op.attributes.drop("layout");
+  }
+  const Operand& x = op[0];
+  const int axis = op.attributes.axis("axis", x.rank(), 1);
+  for (int slot = 1; slot < op.operands().size(); ++slot) {
+    require(op[slot].shape == Shape{x.shape[axis]}, "{}, but {} with {} channels on axis {}",
+            op[slot].described(), x.described(), x.shape[axis], axis);
+  }
+  return axis;
+}
+
+// A sum over a whole batch is long, and rounds badly far from zero. So the mean is taken of the
+// distances from each channel's first element, and the variance of those from the mean.
+std::pair<Operand, Operand> batch_statistics(Builder& op, int axis) {
+  const Operand& x = op[0];
+  Shape others = axis_range(0, x.rank());
+  others.erase(others.begin() + axis);
+  const Rows rows(x.shape, others);
+  const auto first = [&](const Point& row) {
+    return widened(x[rows.join(row, Point(others.size()))]);
+  };
+  const Operand mean = op.reduce(
+      "batch_mean", rows.kept, Reducer::sum, rows.reducing,
+      [&](const Point& row, const Point& at) {
+        return widened(x[rows.join(row, at)]) - first(row);
+      },
+      [&](const Point& row, const Expr& sum) { return first(row) + sum / real(rows.length); });
+  const Field centred = [&](const Point& point) { return widened(x[point]) - mean[{point[axis]}]; };
+  return {mean, row_means(op, "batch_var", rows, squared(centred))};
+}
+
+void define_batch_norm(Builder& op) {
+  const Operand &x = op[0], &gamma = op[1], &beta = op[2];
+  for (const Operand& operand : op.operands()) require_float(operand);
+  const int axis = channel_axis(op);
+  const Expr epsilon = op.attributes.number("epsilon", 1e-5);
+  const bool training = op.attributes.flag("training_mode");
+  const Expr momentum = op.attributes.number("momentum", 0.9);
+  const std::pair statistics = training ? batch_statistics(op, axis) : std::pair(op[3], op[4]);
+  const Axes channels = {{"c", x.shape[axis]}};
+  const Operand scale = op.map("scale", channels, [&](const Point& c) {
+    return widened(gamma[c]) * inverse_deviation(widened(statistics.second[c]), epsilon);
+  });
+  op.result(op.map("y", axes_of(x.shape), [&](const Point& point) {
+    const Point c = {point[axis]};
+    return cast(x.dtype,
+                (widened(x[point]) - widened(statistics.first[c])) * scale[c] + widened(beta[c]));
+  }));
+  if (!training) return;
+  const auto running = [&](const std::string& name, const Operand& old, const Operand& batch) {
+    op.result(op.map(name, channels, [&](const Point& c) {
+      return cast(old.dtype, widened(old[c]) * momentum + batch[c] * real(1 - momentum->real));
+    }));
+  };
+  running("running_mean", op[3], statistics.first);
+  running("running_var", op[4], statistics.second);
+}
+
+void define_bias_add(Builder& op) {
+  const Operand &x = op[0], &bias = op[1];
+  require(x.dtype != DType::boolean, "needs numbers, but {}", x.described());
+  if (x.dtype != DType::i32 || !is_8_bit(bias.dtype)) require_same_type(x, bias);
+  const int axis = channel_axis(op);
+  op.result(op.map("y", axes_of(x.shape), [&](const Point& point) {
+    return x[point] + cast(x.dtype, bias[{point[axis]}]);
+  }));
+}
+
+}  // namespace
+
+std::vector<Operator> normalization_operators() {
+  return {{"softmax", {"x"}, 1, [](Builder& op) { define_softmax(op, false); }},
+          {"log_softmax", {"x"}, 1, [](Builder& op) { define_softmax(op, true); }},
+          {"layer_norm", {"x", "w", "b"}, 1, define_layer_norm},
+          {"batch_norm", {"x", "gamma", "beta", "mean", "var"}, 5, define_batch_norm},
+          {"bias_add", {"x", "b"}, 2, define_bias_add}};
+}
+
+}  // namespace opsmith

@@ -1,0 +1,170 @@
+// Pools, and reductions over whole axes.
+#include <algorithm>
+
+#include "compiler/operators/families.h"
+#include "compiler/operators/rows.h"
+#include "compiler/operators/window.h"
+
+namespace opsmith {
+namespace {
+
+struct Pool {
+  const Operand& x;
+  Window window;
+  Layout layout;
+  Image<int64_t> input;
+  Axes axes;
+
+  explicit Pool(Builder& op) : x(op[0]) {
+    const int rank = require_spatial_axes(x);
+    const Shape kernel = op.attributes.integers("kernel_shape", rank, {}, {1, kMaxWindowStep});
+    window = read_window(op.attributes, rank);
+    window.kernel = kernel;
+    const bool ceil_mode = op.attributes.flag("ceil_mode");
+    layout = read_layout(op.attributes);
+    input = layout.split(x.shape);
+    axes = layout.axes(input.batch, {"c", input.channel}, window.output(input.spatial, ceil_mode));
+  }
+
+  Axes taps() const { return spatial_axes(window.kernel, "k"); }
+  Point source(const Point& point, const Point& tap) const {
+    const auto [n, c, position] = layout.split(point);
+    return layout.join(n, c, window.source(position, tap));
+  }
+  Expr read_or(const Point& point, const Point& tap, Reducer reducer) const {
+    return widened(x.read_or(source(point, tap), identity_of(reducer, x.dtype)));
+  }
+};
+
+// A row-major position in `spatial`, and in what precedes it, with the spatial axes reversed.
+Expr column_major(const Expr& position, const Shape& spatial) {
+  const auto number = [](int64_t value) { return integer_constant(DType::i64, value); };
+  Expr rest = position;
+  Expr within = number(0);
+  for (auto extent = spatial.rbegin(); extent != spatial.rend(); ++extent) {
+    within = within * number(*extent) + binary(Op::mod, rest, number(*extent));
+    rest = rest / number(*extent);
+  }
+  return rest * number(element_count(spatial)) + within;
+}
+
+// The position in NCHW order of each window's first maximum.
+Operand argmax(Builder& op, const Pool& pool, const Operand& largest, bool reversed) {
+  const Expr nowhere = identity_of(Reducer::min, DType::i64);
+  const Shape shape = Layout().join(pool.input.batch, pool.input.channel, pool.input.spatial);
+  const auto body = [&](const Point& point, const Point& tap) {
+    const Point source = pool.source(point, tap);
+    const auto [n, c, position] = pool.layout.split(source);
+    const Expr value = pool.x[source];
+    Expr found = binary(Op::equal, value, largest[point]);
+    if (is_float(value->type)) found = binary(Op::logical_or, found, unary(Op::is_nan, value));
+    const Expr here = index_value(DType::i64, flatten(Layout().join(n, c, position), shape));
+    return guard(bounds_inside(source, pool.x.shape), select(found, here, nowhere), nowhere);
+  };
+  return op.reduce("Indices", pool.axes, Reducer::min, pool.taps(), body,
+                   [&](const Point&, const Expr& first) {
+                     return reversed ? column_major(first, pool.input.spatial) : first;
+                   });
+}
+
+void define_max_pool(Builder& op) {
+  const Pool pool(op);
+  require(pool.x.dtype != DType::boolean, "needs numbers, but {}", pool.x.described());
+  const bool indices = op.attributes.flag("indices");
+  const bool reversed = op.attributes.flag("storage_order");
+  const Operand largest = op.reduce(
+      indices ? "largest" : "y", pool.axes, Reducer::max, pool.taps(),
+      [&](const Point& point, const Point& tap) { return pool.read_or(point, tap, Reducer::max); },
+      [&](const Point&, const Expr& value) { return cast(pool.x.dtype, value); });
+  if (!indices) return op.result(largest);
+  op.result(op.map("y", pool.axes, [&](const Point& point) { return largest[point]; }));
+  op.result(argmax(op, pool, largest, reversed));
+}
+
+// How many taps of the window at `position` count towards its average.
+Expr counted_taps(const Pool& pool, const Point& position, bool count_padding) {
+  const Window& window = pool.window;
+  const Point start = window.source(position, Point(position.size()));
+  const auto at_least_0 = [](const Index& index) {
+    return binary(Op::max, index_value(DType::f32, index), real(0));
+  };
+  int64_t whole_axes = 1;
+  Expr clipped_axes;
+  for (size_t axis = 0; axis < position.size(); ++axis) {
+    const int64_t low = count_padding ? -window.pads[axis] : 0;
+    const int64_t high = pool.input.spatial[axis] + (count_padding ? window.pad_after(axis) : 0);
+    const int64_t step = window.dilations[axis];
+    const Index before = (Index(low + step - 1) - start[axis]) / step;
+    const Index after = (start[axis] + (window.reach(axis) - high + step - 1)) / step;
+    if (before.range().max <= 0 && after.range().max <= 0) {
+      whole_axes *= window.kernel[axis];
+      continue;
+    }
+    const Expr count =
+        integer_constant(DType::f32, window.kernel[axis]) - at_least_0(before) - at_least_0(after);
+    clipped_axes = clipped_axes ? clipped_axes * count : count;
+  }
+  const Expr whole = integer_constant(DType::f32, whole_axes);
+  return clipped_axes ? binary(Op::max, clipped_axes * whole, real(1)) : whole;
+}
+
+void define_average_pool(Builder& op) {
+  const Pool pool(op);
+  require_float(pool.x);
+  const bool count_padding = op.attributes.flag("count_include_pad");
+  op.result(op.reduce(
+      "y", pool.axes, Reducer::sum, pool.taps(),
+      [&](const Point& point, const Point& tap) { return pool.read_or(point, tap, Reducer::sum); },
+      [&](const Point& point, const Expr& total) {
+        const Point position = pool.layout.split(point).spatial;
+        return cast(pool.x.dtype, total / counted_taps(pool, position, count_padding));
+      }));
+}
+
+void reduce_axes(Builder& op, const Shape& axes, bool keep, Reducer reducer, bool average) {
+  const Operand& x = op[0];
+  require(reducer != Reducer::sum || x.dtype != DType::boolean, "needs numbers, but {}",
+          x.described());
+  const Rows rows(x.shape, axes);
+  DType type = is_float(x.dtype) ? DType::f32 : x.dtype;
+  if (x.dtype == DType::boolean || (is_8_bit(type) && reducer == Reducer::sum)) type = DType::i32;
+  op.result(op.reduce(
+      "y", keep ? axes_of(collapsed(x.shape, axes)) : rows.kept, reducer, rows.reducing,
+      [&](const Point& point, const Point& within) {
+        return cast(type, x[rows.join(keep ? rows.row_of(point) : point, within)]);
+      },
+      [&](const Point&, const Expr& total) {
+        return cast(x.dtype, average ? total / constant(type, rows.length) : total);
+      }));
+}
+
+void define_global_average_pool(Builder& op) {
+  require_float(op[0]);
+  require(op[0].rank() > 2, "{}, with no spatial axis", op[0].described());
+  const Shape spatial = read_layout(op.attributes).split(axis_range(0, op[0].rank())).spatial;
+  reduce_axes(op, spatial, true, Reducer::sum, true);
+}
+
+Operator reduction(std::string name, Reducer reducer, bool average = false) {
+  return {std::move(name), {"x"}, 1, [=](Builder& op) {
+            const Shape all = axis_range(0, op[0].rank());
+            Shape axes = op.attributes.axes("axes", op[0].rank(), all);
+            std::sort(axes.begin(), axes.end());
+            op.attributes.record("axes", axes, all);
+            reduce_axes(op, axes, op.attributes.flag("keepdims", true), reducer, average);
+          }};
+}
+
+}  // namespace
+
+std::vector<Operator> reduction_operators() {
+  return {{"max_pool", {"x"}, 1, define_max_pool},
+          {"average_pool", {"x"}, 1, define_average_pool},
+          {"global_average_pool", {"x"}, 1, define_global_average_pool},
+          reduction("reduce_sum", Reducer::sum),
+          reduction("reduce_mean", Reducer::sum, true),
+          reduction("reduce_max", Reducer::max),
+          reduction("reduce_min", Reducer::min)};
+}
+
+}  // namespace opsmith

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "compiler/ir/expr.h"
+
+namespace opsmith {
+
+// One value: `real` for a float type, else `integer`.
+union Number {
+  double real;
+  int64_t integer;
+};
+
+// Applies a cast, a select, or a unary or binary operator to each lane.
+void compute_lanes(const ExprNode& node, const std::array<const Number*, 3>& args,
+                   std::span<Number> results);
+
+// Combines `values` into `total` with Op::add, Op::max or Op::min.
+Number reduce_lanes(Op op, DType type, Number total, std::span<const Number> values);
+
+}  // namespace opsmith
