@@ -5,5 +5,10 @@
 namespace opsmith {
 
 // Each adds one or more subcommands to the program.
+void add_tune_command(Command& program);
+void add_log_commands(Command& program);
+void add_serve_command(Command& program);
+void add_worker_command(Command& program);
+void add_job_commands(Command& program);
 
 }  // namespace opsmith

@@ -1,8 +1,14 @@
 #include "client/commands.h"
+#include "worker/version.h"
 
 int main(int argc, char** argv) {
   using namespace opsmith;
-  return run_command_line(argc, argv, OPSMITH_VERSION, [](Command& program) {
+  return run_command_line(argc, argv, version(), [](Command& program) {
     program.footer("Exit status: 0 done, 1 the work failed, 2 bad usage or input.");
+    add_tune_command(program);
+    add_log_commands(program);
+    add_serve_command(program);
+    add_worker_command(program);
+    add_job_commands(program);
   });
 }

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "client/connection.h"
 #include "compiler/base/error.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/execute/bench.h"
@@ -125,6 +126,16 @@ std::string LogOptions::address() const {
   }
   const char* variable = std::getenv("OPSMITH_SERVER");
   return server.empty() && log.empty() && variable ? variable : server;
+}
+
+std::string LogOptions::required_address() const {
+  if (address().empty()) throw InputError("give --server HOST:PORT, or set OPSMITH_SERVER");
+  return address();
+}
+
+std::unique_ptr<LogSource> LogOptions::open() const {
+  if (address().empty()) return std::make_unique<Log>(path(), Log::Access::read);
+  return std::make_unique<Connection>(address());
 }
 
 void declare_json(Command& command, bool& json) {

@@ -8,6 +8,8 @@
 // Options that several commands share. Functions that interpret them throw InputError.
 namespace opsmith {
 
+class LogSource;
+
 // The WORKLOAD argument, --rules, --dim and --shape.
 struct WorkloadOptions {
   std::string argument;
@@ -58,7 +60,11 @@ struct LogOptions {
   void declare_server(Command& command);
   // The coordinator's address, or empty to use `path()`. --log overrides OPSMITH_SERVER.
   std::string address() const;
+  // For commands that have no use for a log.
+  std::string required_address() const;
   std::string path() const { return log.empty() ? "opsmith.db" : log; }
+  // The coordinator, or the log for reading, which must exist.
+  std::unique_ptr<LogSource> open() const;
 };
 
 void declare_json(Command& command, bool& json);

@@ -1,0 +1,164 @@
+#include "client/log_transfer.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <iostream>
+
+#include "client/record_json.h"
+#include "compiler/base/error.h"
+#include "store/text.h"
+
+namespace opsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The part of another source that an export asks for.
+class Selection : public LogSource {
+ public:
+  Selection(LogSource& source, const v1::Filter& filter, bool best_only)
+      : source_(source), filter_(filter), best_only_(best_only) {}
+
+  std::vector<v1::Best> best(const v1::Filter&) override { return source_.best(filter_); }
+  void trials(const v1::Filter&, const TrialVisitor& visit) override {
+    if (!best_only_) source_.trials(filter_, visit);
+  }
+
+ private:
+  LogSource& source_;
+  const v1::Filter& filter_;
+  bool best_only_;
+};
+
+class JsonLines : public LogSource {
+ public:
+  explicit JsonLines(fs::path path) : path_(std::move(path)) {}
+
+  std::vector<v1::Best> best(const v1::Filter&) override {
+    std::vector<v1::Best> winners;
+    read<v1::Best>([&](const v1::Best& best) { winners.push_back(best); });
+    return winners;
+  }
+  void trials(const v1::Filter&, const TrialVisitor& visit) override { read<v1::Trial>(visit); }
+
+ private:
+  template <typename Record>
+  void read(const std::function<void(const Record&)>& visit) const {
+    std::ifstream file(path_);
+    int64_t number = 0;
+    for (std::string line; ++number, std::getline(file, line);) {
+      if (line.find_first_not_of(" \t\r\xEF\xBB\xBF") == std::string::npos) continue;
+      try {
+        const auto record = parse_record(line);
+        if (const Record* wanted = std::get_if<Record>(&record)) visit(*wanted);
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("line {}: {}", number, error.what()));
+      }
+    }
+  }
+
+  fs::path path_;
+};
+
+// Quoted, and never a formula to a spreadsheet.
+std::string csv_text(const std::string& text) {
+  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
+  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
+  return cell + '"';
+}
+
+constexpr const char* kCsvColumns =
+    "task,target,device,threads,tf32,cold_weights,template,config,time_us";
+
+template <typename Record>
+std::string csv_cells(const Record& record) {
+  const v1::Conditions& conditions = record.conditions();
+  const auto& config = record.candidate().config();
+  return fmt::format("{},{},{},{},{:d},{:d},{},{},{}", csv_text(record.task()),
+                     csv_text(conditions.target()), csv_text(conditions.device()),
+                     conditions.threads(), conditions.tf32(), conditions.cold_weights(),
+                     csv_text(record.candidate().template_name()),
+                     csv_text(config_to_json({config.begin(), config.end()})),
+                     record.time_us() > 0 ? fmt::to_string(record.time_us()) : "");
+}
+
+void write_csv(std::ostream& out, LogSource& source, bool best_only) {
+  if (best_only) {
+    out << kCsvColumns << ",gflops,overall\n";
+    for (const v1::Best& best : source.best({})) {
+      out << fmt::format("{},{},{:d}\n", csv_cells(best), best.gflops(), best.overall());
+    }
+    return;
+  }
+  out << "job," << kCsvColumns << ",status,message\n";
+  source.trials({}, [&](const v1::Trial& trial) {
+    out << fmt::format("{},{},{},{}\n", trial.job() > 0 ? std::to_string(trial.job()) : "",
+                       csv_cells(trial), csv_text(trial.status()), csv_text(trial.message()));
+  });
+}
+
+void write_text(std::ostream& out, LogSource& source, bool csv, bool best_only) {
+  if (csv) return write_csv(out, source, best_only);
+  source.trials({}, [&](const v1::Trial& trial) { out << json_of(trial) << '\n'; });
+  for (const v1::Best& best : source.best({})) out << json_of(best) << '\n';
+}
+
+bool is_database(const fs::path& path) {
+  constexpr std::string_view kMagic = "SQLite format 3";
+  std::string start(kMagic.size(), '\0');
+  std::ifstream(path).read(start.data(), kMagic.size());
+  return start == kMagic;
+}
+
+void write_file(const fs::path& path, LogSource& source, const std::string& format,
+                bool best_only) {
+  if (format == "db") {
+    Log(path, Log::Access::write).merge(source);
+    return;
+  }
+  std::ofstream out(path);
+  if (!out) throw InputError(fmt::format("cannot write {}: {}", path.string(), strerror(errno)));
+  write_text(out, source, format == "csv", best_only);
+  if (!out.flush()) throw std::runtime_error(fmt::format("cannot write {}", path.string()));
+}
+
+}  // namespace
+
+void export_log(LogSource& source, const v1::Filter& filter, const ExportOptions& options) {
+  Selection selection(source, filter, options.best_only);
+  const fs::path output = options.output;
+  std::string format = options.format;
+  if (format.empty() && output.extension() == ".csv") format = "csv";
+  if (format.empty() && output.extension() == ".db") format = "db";
+  if (output.empty()) {
+    if (format == "db") throw InputError("--format db needs -o FILE");
+    return write_text(std::cout, selection, format == "csv", options.best_only);
+  }
+  if (fs::exists(output) && (!fs::is_regular_file(output) || is_database(output))) {
+    throw InputError(fmt::format(
+        "{} is a database or no plain file, and is never overwritten; `log merge` adds to a log",
+        options.output));
+  }
+  const fs::path partial = fmt::format("{}.{}.partial", options.output, getpid());
+  try {
+    write_file(partial, selection, format, options.best_only);
+    fs::rename(partial, output);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    throw;
+  }
+}
+
+std::unique_ptr<LogSource> open_exported(const fs::path& path) {
+  if (!fs::is_regular_file(path) || !std::ifstream(path)) {
+    throw InputError(fmt::format("there is no readable file at {}", path.string()));
+  }
+  if (is_database(path)) return std::make_unique<Log>(path, Log::Access::read);
+  return std::make_unique<JsonLines>(path);
+}
+
+}  // namespace opsmith

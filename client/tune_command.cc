@@ -1,0 +1,167 @@
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "client/commands.h"
+#include "client/interrupt.h"
+#include "client/job_report.h"
+#include "client/local_worker.h"
+#include "client/options.h"
+#include "client/record_json.h"
+#include "compiler/base/error.h"
+#include "server/server.h"
+#include "server/submission.h"
+#include "store/text.h"
+#include "tuner/strategy.h"
+
+namespace opsmith {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int64_t kMostTrials = 1000000000;
+
+struct TuneOptions {
+  WorkloadOptions workload;
+  TargetOptions target;
+  SpaceOptions space;
+  LogOptions log;
+  std::string device_model;
+  std::vector<std::string> ops;
+  int64_t trials = 0;
+  std::string time;
+  std::string timeout;
+  std::string strategy = strategy_names().front();
+  int64_t seed = 0;
+  std::string weights = "auto";
+  bool detach = false;
+  bool json = false;
+};
+
+// 0 if it was not given.
+double parse_seconds(const std::string& text, const std::string& option) {
+  if (text.empty()) return 0;
+  const std::map<std::string, double> units = {
+      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+  double amount = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), amount);
+  const auto unit = units.find(rest);
+  if (error != std::errc() || unit == units.end() || !(amount > 0) || amount * unit->second > 1e9) {
+    throw InputError(
+        fmt::format("{} takes a time such as 90s, 10m or 1.5h, not '{}'", option, text));
+  }
+  return amount * unit->second;
+}
+
+v1::JobOptions job_options(const TuneOptions& given) {
+  v1::JobOptions options;
+  options.set_target(valid_utf8(given.target.target));
+  options.set_device_model(valid_utf8(given.device_model));
+  options.set_threads(static_cast<int>(given.target.threads));
+  options.set_tf32(given.target.tf32);
+  if (given.weights != "auto") options.set_cold_weights(given.weights == "cold");
+  for (const std::string& op : given.ops) options.add_ops(valid_utf8(op));
+  options.set_template_name(valid_utf8(given.space.template_name));
+  for (const auto& [knob, value] : given.space.pins()) {
+    (*options.mutable_config())[valid_utf8(knob)] = valid_utf8(value);
+  }
+  options.set_trials(given.trials);
+  options.set_seconds(parse_seconds(given.time, "--time"));
+  options.set_timeout_seconds(parse_seconds(given.timeout, "--timeout"));
+  options.set_strategy(given.strategy);
+  options.set_seed(given.seed);
+  return options;
+}
+
+v1::Job submit(Connection& connection, v1::Workload workload, const v1::JobOptions& options) {
+  const v1::Job job = connection.submit(std::move(workload), options);
+  for (const std::string& notice : job.notices()) fmt::print(stderr, "{}\n", notice);
+  if (job.seconds() > 0.5) fmt::print(stderr, "continuing job {}\n", job.id());
+  return job;
+}
+
+void tune_on_server(const std::string& address, v1::Workload workload,
+                    const v1::JobOptions& options, const TuneOptions& given) {
+  Connection connection(address);
+  v1::Job job = submit(connection, std::move(workload), options);
+  if (given.detach) return fmt::print("{}\n", given.json ? json_of(job) : std::to_string(job.id()));
+  catch_interrupts();
+  job = follow_job(connection, job.id(), is_interrupted);
+  if (has_ended(job)) return report_job(job, given.json);
+  throw std::runtime_error(
+      fmt::format("interrupted; job {0} goes on. `opsmith watch {0}` follows it, and `opsmith "
+                  "cancel {0}` ends it",
+                  job.id()));
+}
+
+// No other worker can come, so a job that this one does not fit would wait for ever.
+void require_fit(const v1::Hello& worker, const v1::JobOptions& options) {
+  if (!names_device(options.device_model(), worker.device())) {
+    throw InputError(fmt::format("--device-model '{}' is not this machine's device, '{}'",
+                                 options.device_model(), worker.device()));
+  }
+  if (worker.target().starts_with("cpu") && options.threads() > worker.threads()) {
+    throw InputError(fmt::format("--threads {} is more than the {} that this process may use",
+                                 options.threads(), worker.threads()));
+  }
+}
+
+void tune_embedded(v1::Workload workload, const v1::JobOptions& options, const TuneOptions& given) {
+  if (given.detach)
+    throw InputError("--detach needs a coordinator to leave the job with: --server");
+  catch_interrupts();
+  std::optional<Server> server;
+  LocalWorker worker(options.target().starts_with("cuda") ? "cuda:0" : "cpu");
+  require_fit(worker.hello(), options);
+  server.emplace(ServerOptions{.log = given.log.path()});
+  worker.start(server->channel());
+  Connection connection(server->channel());
+  while (connection.workers().empty()) {
+    if (worker.has_stopped(1ms)) return worker.finish(Order::stop);
+  }
+  const int64_t id = submit(connection, std::move(workload), options).id();
+  const v1::Job job =
+      follow_job(connection, id, [&] { return is_interrupted() || worker.has_stopped(); });
+  worker.finish(Order::stop);
+  if (has_ended(job)) return report_job(job, given.json);
+  throw std::runtime_error(fmt::format("interrupted; the same command resumes job {}", id));
+}
+
+void tune(const TuneOptions& given) {
+  const v1::JobOptions options = job_options(given);
+  const std::string address = given.log.address();
+  const Workload workload = without_weights(given.workload.read());
+  // The coordinator would find the same faults, but a status cannot carry a long list of them.
+  load_graph(workload);
+  address.empty() ? tune_embedded(to_message(workload), options, given)
+                  : tune_on_server(address, to_message(workload), options, given);
+}
+
+}  // namespace
+
+void add_tune_command(Command& program) {
+  const auto given = std::make_shared<TuneOptions>();
+  Command command = program.subcommand("tune", "Search for fast schedules, and log them");
+  given->workload.declare(command);
+  command.number("--trials", 1, kMostTrials, given->trials, "Candidates to measure, in all");
+  command.text("--time", "TIME", given->time, "How long to search in all, such as 90s or 10m");
+  command.choice("--strategy", strategy_names(), given->strategy, "How to choose candidates");
+  command.number("--seed", 0, INT64_MAX, given->seed, "Seed for the search");
+  declare_ops(command, given->ops);
+  given->space.declare(command);
+  given->target.declare(command);
+  declare_device_model(command, given->device_model);
+  command.choice("--weights", {"auto", "warm", "cold"}, given->weights,
+                 "Time with constants in cache or out of it; auto is cold for a large model");
+  command.text("--timeout", "TIME", given->timeout,
+               "The longest that compiling or running a candidate may take (default: 20s)");
+  given->log.declare(command);
+  command.flag("--detach", given->detach, "Print the job's id and leave it with the coordinator");
+  declare_json(command, given->json);
+  command.footer(
+      "With no budget, tuning stops when gains stop. Repeating an interrupted command resumes it.\n"
+      "Example: opsmith tune 'conv2d(f32[1,512,7,7], const f32[512,512,3,3], pads=1)' --time 10s");
+  command.action([given] { tune(*given); });
+}
+
+}  // namespace opsmith

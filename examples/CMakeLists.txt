@@ -1,0 +1,2 @@
+add_executable(grpc_client grpc_client.cc)
+target_link_libraries(grpc_client PRIVATE opsmith_grpc)

@@ -1,0 +1,129 @@
+#include "server/job_runner.h"
+
+#include <fmt/core.h>
+
+#include <shared_mutex>
+
+#include "compiler/base/error.h"
+#include "server/job_search.h"
+#include "store/text.h"
+#include "worker/notice.h"
+#include "worker/turns.h"
+
+namespace opsmith {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kTick = 100ms;
+// Results that keep coming must not keep a worker on this machine from timing.
+constexpr auto kLongestTurn = 500ms;
+
+void set_state(v1::Job& job, v1::Job::State state, const std::string& message = "") {
+  job.set_state(state);
+  job.set_message(valid_utf8(message));
+}
+
+void set_waiting(v1::Job& job, const std::string& target, const std::string& device, int threads) {
+  set_state(job, v1::Job::WAITING,
+            fmt::format("waiting for a worker for {}{}{}", target,
+                        device.empty() ? "" : fmt::format(" on '{}'", device),
+                        threads > 1 ? fmt::format(" with {} threads", threads) : ""));
+}
+
+}  // namespace
+
+JobRunner::JobRunner(v1::Job job, Log& log, Fleet& fleet)
+    : log_(log), fleet_(fleet), shown_(job), thread_(&JobRunner::run, this, std::move(job)) {}
+
+JobRunner::~JobRunner() {
+  interrupted_ = true;
+  thread_.join();
+}
+
+v1::Job JobRunner::status(std::chrono::milliseconds wait) const {
+  std::unique_lock lock(mutex_);
+  ended_.wait_for(lock, wait, [&] { return has_ended(shown_); });
+  return shown_;
+}
+
+void JobRunner::show(const v1::Job& job) {
+  const std::lock_guard lock(mutex_);
+  shown_ = job;
+  if (has_ended(job)) ended_.notify_all();
+}
+
+void JobRunner::run(v1::Job job) {
+  try {
+    bind(job);
+    if (goes_on()) search(job);
+    if (cancelled_ && !has_ended(job)) set_state(job, v1::Job::CANCELLED);
+  } catch (const InputError& error) {
+    set_state(job, v1::Job::REFUSED, error.what());
+  } catch (const std::exception& error) {
+    set_state(job, v1::Job::FAILED, error.what());
+  }
+  try {
+    log_.save_job(job);
+    done_ = has_ended(job);
+  } catch (const std::exception& error) {
+    set_state(job, v1::Job::FAILED, error.what());
+  }
+  if (has_ended(job)) {
+    notice(fmt::format("job {} is {} after {} trials. {}", job.id(),
+                       v1::Job::State_Name(job.state()), job.trials(), job.message()));
+  }
+  show(job);
+}
+
+void JobRunner::bind(v1::Job& job) {
+  while (!job.has_conditions() && goes_on()) {
+    if (const std::optional<v1::Conditions> conditions = fleet_.match(job.options())) {
+      *job.mutable_conditions() = *conditions;
+      log_.save_job(job);
+    } else {
+      set_waiting(job, job.options().target(), job.options().device_model(),
+                  job.options().threads());
+      show(job);
+      std::this_thread::sleep_for(kTick);
+    }
+  }
+}
+
+void JobRunner::search(v1::Job& job) {
+  const v1::Conditions conditions = job.conditions();
+  Turns cores = Turns::of_cores();
+  Clock::time_point counted_until = Clock::now();
+  std::shared_lock turn(cores);
+  JobSearch search(job, log_, fleet_);
+  Clock::time_point turn_began = counted_until;
+  // After each result, and only then, the search tops up. So with one worker it sees the same
+  // sequence of events whatever the threads do, and a seed repeats.
+  while (goes_on()) {
+    const int capacity = fleet_.capacity(conditions);
+    const std::chrono::duration<double> step = Clock::now() - counted_until;
+    counted_until = Clock::now();
+    if (capacity == 0) {
+      set_waiting(job, conditions.target(), conditions.device(), conditions.threads());
+    } else {
+      set_state(job, v1::Job::RUNNING);
+      job.set_seconds(job.seconds() + step.count());
+      if (!search.top_up(capacity)) {
+        const std::string failure = search.failure();
+        return set_state(job, failure.empty() ? v1::Job::DONE : v1::Job::FAILED, failure);
+      }
+    }
+    show(job);
+    std::optional<v1::Result> result = fleet_.next_result(job.id(), 0ms);
+    if (!result || Clock::now() - turn_began > kLongestTurn) {
+      turn.unlock();
+      if (!result) result = fleet_.next_result(job.id(), kTick);
+      turn.lock();
+      turn_began = Clock::now();
+    }
+    if (result) search.absorb(*result);
+  }
+}
+
+}  // namespace opsmith

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+
+#include "worker/channel.h"
+
+namespace opsmith {
+
+struct ServerOptions {
+  std::filesystem::path log;
+  // HOST:PORT, where port 0 takes a free one. If empty, the server is only for this process, and
+  // resumes a job only when it is submitted again.
+  std::string listen;
+  // A worker that says nothing for this long loses its leases.
+  std::chrono::milliseconds silence_limit{10000};
+};
+
+// A coordinator behind its gRPC services, serving until it is destroyed.
+class Server {
+ public:
+  explicit Server(const ServerOptions& options);
+  ~Server();
+
+  int port() const;
+  // For clients and workers in this process. It opens no socket.
+  Channel channel() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace opsmith

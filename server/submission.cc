@@ -1,0 +1,129 @@
+#include "server/submission.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/util/message_differencer.h>
+
+#include "compiler/base/error.h"
+#include "compiler/codegen/targets.h"
+#include "compiler/graph/partition.h"
+#include "store/text.h"
+#include "tuner/cold_weights.h"
+#include "tuner/strategy.h"
+
+namespace opsmith {
+namespace {
+
+constexpr double kDefaultTimeoutSeconds = 20;
+constexpr double kMostSeconds = 1e9;
+
+Workload from_message(v1::Workload message) {
+  Workload workload;
+  workload.kind = message.has_onnx()      ? Workload::Kind::onnx
+                  : message.has_op_file() ? Workload::Kind::op_file
+                                          : Workload::Kind::expression;
+  workload.name = message.name();
+  workload.content = std::move(source_of(message));
+  workload.rules = message.rules();
+  workload.rules_name = message.rules_name();
+  workload.dims.insert(message.dims().begin(), message.dims().end());
+  for (const auto& [name, shape] : message.shapes()) {
+    workload.shapes[name].assign(shape.extents().begin(), shape.extents().end());
+  }
+  return workload;
+}
+
+void require_range(const char* name, double value) {
+  if (value >= 0 && value <= kMostSeconds) return;
+  throw InputError(fmt::format("{} must be between 0 and {}, not {}", name, kMostSeconds, value));
+}
+
+// Options that mean the same become equal, so that repeating a command finds its job.
+void normalise(v1::JobOptions& options) {
+  require_range("threads", options.threads());
+  require_range("trials", static_cast<double>(options.trials()));
+  require_range("seconds", options.seconds());
+  require_range("timeout_seconds", options.timeout_seconds());
+  if (options.timeout_seconds() == 0) options.set_timeout_seconds(kDefaultTimeoutSeconds);
+  if (options.strategy().empty()) options.set_strategy(strategy_names().front());
+  make_strategy(options.strategy(), {});
+  if (options.target().empty()) options.set_target("cpu");
+  if (options.target() != "cpu" && options.target() != "cuda") {
+    options.set_target(parse_target(options.target()).name());
+  }
+  if (options.target().starts_with("cpu")) {
+    options.clear_tf32();
+  } else {
+    options.clear_threads();
+  }
+}
+
+bool has_cold_weights(const Partition& steps) {
+  std::vector<Task> tasks;
+  std::vector<int> counts;
+  for (const auto& [text, count] : distinct_tasks(steps)) {
+    tasks.push_back(parse_task(text));
+    counts.push_back(count);
+  }
+  return opsmith::has_cold_weights(tasks, counts);
+}
+
+}  // namespace
+
+v1::Workload to_message(const Workload& workload) {
+  v1::Workload message;
+  message.set_name(valid_utf8(workload.name));
+  if (workload.kind == Workload::Kind::onnx) {
+    message.set_onnx(workload.content);
+  } else if (workload.kind == Workload::Kind::op_file) {
+    message.set_op_file(valid_utf8(workload.content));
+  } else {
+    message.set_expression(valid_utf8(workload.content));
+  }
+  message.set_rules(valid_utf8(workload.rules));
+  message.set_rules_name(valid_utf8(workload.rules_name));
+  message.mutable_dims()->insert(workload.dims.begin(), workload.dims.end());
+  for (const auto& [name, shape] : workload.shapes) {
+    (*message.mutable_shapes())[name].mutable_extents()->Assign(shape.begin(), shape.end());
+  }
+  return message;
+}
+
+std::string& source_of(v1::Workload& workload) {
+  if (workload.has_onnx()) return *workload.mutable_onnx();
+  if (workload.has_op_file()) return *workload.mutable_op_file();
+  if (workload.has_expression()) return *workload.mutable_expression();
+  throw InputError("the workload has no expression, op_file or onnx");
+}
+
+v1::Job plan_job(v1::SubmitJobRequest request) {
+  v1::Job job;
+  job.set_state(v1::Job::WAITING);
+  job.set_name(request.workload().has_expression() ? request.workload().expression()
+                                                   : request.workload().name());
+  v1::JobOptions& options = *job.mutable_options() = request.options();
+  normalise(options);
+
+  Graph graph = load_graph(from_message(std::move(*request.mutable_workload())));
+  for (const std::string& notice : graph.notices) job.add_notices(valid_utf8(notice));
+  const Partition steps = partition(std::move(graph));
+  for (const auto& [text, count] :
+       distinct_tasks(steps, {options.ops().begin(), options.ops().end()})) {
+    v1::TaskProgress& task = *job.add_tasks();
+    task.set_task(text);
+    task.set_count(count);
+  }
+  if (job.tasks().empty()) throw InputError("the workload computes nothing that could be tuned");
+  if (!options.has_cold_weights()) options.set_cold_weights(has_cold_weights(steps));
+  return job;
+}
+
+bool is_same_work(const v1::Job& a, const v1::Job& b) {
+  const auto same_task = [](const v1::TaskProgress& x, const v1::TaskProgress& y) {
+    return x.task() == y.task() && x.count() == y.count();
+  };
+  return std::equal(a.tasks().begin(), a.tasks().end(), b.tasks().begin(), b.tasks().end(),
+                    same_task) &&
+         google::protobuf::util::MessageDifferencer::Equals(a.options(), b.options());
+}
+
+}  // namespace opsmith

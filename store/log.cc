@@ -1,0 +1,220 @@
+#include "store/log.h"
+
+#include "store/log_file.h"
+#include "store/text.h"
+
+namespace opsmith {
+namespace {
+
+// The lock is let go between pages, so that a slow reader holds up no trial.
+constexpr int64_t kPageRows = 1000;
+
+// Both kinds of record are selected as `r`, starting with these columns.
+constexpr const char* kSharedColumns =
+    "SELECT t.text, s.target, s.device, s.threads, s.tf32, s.cold_weights, r.template, r.config, "
+    "r.schedule, r.time_us, r.logged_at_us, ";
+constexpr int kFirstOwnColumn = 11;
+constexpr const char* kJoins =
+    " r JOIN series s ON s.id = r.series JOIN tasks t ON t.id = s.task WHERE 1";
+
+template <typename Record>
+Record read_record(const SQLite::Statement& row) {
+  Record record;
+  record.set_task(row.getColumn(0).getString());
+  v1::Conditions& conditions = *record.mutable_conditions();
+  conditions.set_target(row.getColumn(1).getString());
+  conditions.set_device(row.getColumn(2).getString());
+  conditions.set_threads(row.getColumn(3).getInt());
+  conditions.set_tf32(row.getColumn(4).getInt() != 0);
+  conditions.set_cold_weights(row.getColumn(5).getInt() != 0);
+  v1::Candidate& candidate = *record.mutable_candidate();
+  candidate.set_template_name(row.getColumn(6).getString());
+  const auto config = config_from_json(row.getColumn(7).getString());
+  candidate.mutable_config()->insert(config.begin(), config.end());
+  candidate.set_schedule(row.getColumn(8).getString());
+  record.set_time_us(row.getColumn(9).getDouble());
+  record.set_logged_at_us(row.getColumn(10).getInt64());
+  return record;
+}
+
+std::string select_trials() {
+  return std::string(kSharedColumns) + "r.id, r.job, r.status, r.message FROM measurements" +
+         kJoins;
+}
+
+v1::Trial read_trial(const SQLite::Statement& row) {
+  auto trial = read_record<v1::Trial>(row);
+  trial.set_job(row.getColumn(kFirstOwnColumn + 1).getInt64());
+  trial.set_status(row.getColumn(kFirstOwnColumn + 2).getString());
+  trial.set_message(row.getColumn(kFirstOwnColumn + 3).getString());
+  return trial;
+}
+
+// `select`, narrowed by the filter, and then `tail`. `of_job` is the condition for its job.
+SQLite::Statement filtered(LogFile& file, std::string select, const v1::Filter& filter,
+                           const std::string& of_job, const std::string& tail) {
+  std::vector<std::string> values;
+  const auto require = [&](bool given, const std::string& condition, std::string value) {
+    if (!given) return;
+    select += " AND " + condition;
+    values.push_back(std::move(value));
+  };
+  require(!filter.tasks().empty(), "t.text IN (SELECT value FROM json_each(?))",
+          json_list({filter.tasks().begin(), filter.tasks().end()}));
+  require(!filter.ops().empty(),
+          "EXISTS (SELECT 1 FROM json_each(t.ops) JOIN json_each(?) USING (value))",
+          json_list({filter.ops().begin(), filter.ops().end()}));
+  require(!filter.target().empty(),
+          "? IN (s.target, substr(s.target, 1, instr(s.target, ':') - 1))", filter.target());
+  require(!filter.device().empty(), "instr(lower(s.device), lower(?))", filter.device());
+  require(filter.threads() != 0, "s.threads = ?", std::to_string(filter.threads()));
+  require(!filter.template_name().empty(), "r.template = ?", filter.template_name());
+  require(filter.job() != 0, of_job, std::to_string(filter.job()));
+  SQLite::Statement statement = file.query(select + tail);
+  for (int at = 0; at < values.size(); ++at) statement.bind(at + 1, values[at]);
+  return statement;
+}
+
+void update_job(LogFile& file, int64_t id, const v1::Job& job) {
+  const std::string record = job.SerializeAsString();
+  SQLite::Statement update =
+      file.query("UPDATE jobs SET ended = ?1, seconds = ?2, record = ?4 WHERE id = ?3",
+                 has_ended(job), job.seconds(), id);
+  update.bind(4, record.data(), static_cast<int>(record.size()));
+  update.exec();
+}
+
+}  // namespace
+
+bool has_ended(const v1::Job& job) { return job.state() >= v1::Job::DONE; }
+
+bool operator==(const v1::Conditions& a, const v1::Conditions& b) {
+  return a.target() == b.target() && a.device() == b.device() && a.threads() == b.threads() &&
+         a.tf32() == b.tf32() && a.cold_weights() == b.cold_weights();
+}
+
+Log::Log(const std::filesystem::path& path, Access access)
+    : file_(std::make_unique<LogFile>(path, access)) {}
+
+Log::~Log() = default;
+
+std::vector<v1::Best> Log::best(const v1::Filter& filter) {
+  const std::lock_guard lock(mutex_);
+  SQLite::Statement rows =
+      filtered(*file_,
+               std::string(kSharedColumns) +
+                   "r.overall, t.operations / r.time_us / 1000 FROM winners" + kJoins,
+               filter, "s.id IN (SELECT series FROM measurements WHERE job = ?)",
+               " ORDER BY t.id, s.id, r.overall DESC, r.time_us");
+  std::vector<v1::Best> winners;
+  while (rows.executeStep()) {
+    v1::Best& best = winners.emplace_back(read_record<v1::Best>(rows));
+    best.set_overall(rows.getColumn(kFirstOwnColumn).getInt() != 0);
+    best.set_gflops(rows.getColumn(kFirstOwnColumn + 1).getDouble());
+  }
+  return winners;
+}
+
+void Log::trials(const v1::Filter& filter, const TrialVisitor& visit) {
+  for (int64_t last = 0;;) {
+    std::vector<v1::Trial> page;
+    {
+      const std::lock_guard lock(mutex_);
+      SQLite::Statement rows = filtered(*file_, select_trials(), filter, "r.job = ?",
+                                        " AND r.id > :last ORDER BY r.id LIMIT :most");
+      rows.bind(":last", last);
+      rows.bind(":most", kPageRows);
+      while (rows.executeStep()) {
+        page.push_back(read_trial(rows));
+        last = rows.getColumn(kFirstOwnColumn).getInt64();
+      }
+    }
+    for (const v1::Trial& trial : page) visit(trial);
+    if (page.size() < kPageRows) return;
+  }
+}
+
+std::vector<v1::Trial> Log::latest_trials(const std::string& task, const v1::Conditions& conditions,
+                                          int64_t most) {
+  const std::lock_guard lock(mutex_);
+  std::vector<v1::Trial> trials;
+  const std::optional<int64_t> series = file_->find_series(task, conditions);
+  if (!series) return trials;
+  SQLite::Statement rows = file_->query(
+      select_trials() + " AND r.series = ? ORDER BY r.logged_at_us DESC, r.id DESC LIMIT ?",
+      *series, most);
+  while (rows.executeStep()) trials.push_back(read_trial(rows));
+  std::reverse(trials.begin(), trials.end());
+  return trials;
+}
+
+void Log::add_trial(const v1::Trial& trial, double job_seconds) {
+  const std::lock_guard lock(mutex_);
+  file_->write([&] {
+    file_->insert(file_->add_series(trial.task(), trial.conditions()), trial);
+    file_->run("UPDATE jobs SET seconds = ? WHERE id = ?", job_seconds, trial.job());
+  });
+}
+
+void Log::publish(const std::vector<v1::Best>& winners) {
+  if (winners.empty()) return;
+  const std::lock_guard lock(mutex_);
+  file_->write([&] {
+    const int64_t series = file_->add_series(winners[0].task(), winners[0].conditions());
+    file_->run("DELETE FROM winners WHERE series = ?", series);
+    for (const v1::Best& best : winners) file_->insert(series, best);
+  });
+  file_->checkpoint();
+}
+
+int64_t Log::add_job(const v1::Job& job) {
+  const std::lock_guard lock(mutex_);
+  int64_t id = 0;
+  file_->write([&] {
+    file_->run("INSERT INTO jobs (ended, seconds, record) VALUES (0, 0, '')");
+    id = file_->last_id();
+    update_job(*file_, id, job);
+  });
+  file_->checkpoint();
+  return id;
+}
+
+void Log::save_job(const v1::Job& job) {
+  const std::lock_guard lock(mutex_);
+  file_->write([&] { update_job(*file_, job.id(), job); });
+}
+
+std::optional<v1::Job> Log::job(int64_t id) {
+  const std::lock_guard lock(mutex_);
+  SQLite::Statement row = file_->query("SELECT record, seconds FROM jobs WHERE id = ?", id);
+  if (!row.executeStep()) return std::nullopt;
+  v1::Job job;
+  if (!job.ParseFromString(row.getColumn(0).getString())) {
+    throw std::runtime_error("the log's record of job " + std::to_string(id) + " is damaged");
+  }
+  job.set_id(id);
+  job.set_seconds(row.getColumn(1).getDouble());
+  return job;
+}
+
+std::vector<int64_t> Log::job_ids(bool unfinished_only) {
+  const std::lock_guard lock(mutex_);
+  SQLite::Statement rows =
+      file_->query(unfinished_only ? "SELECT id FROM jobs WHERE NOT ended ORDER BY id"
+                                   : "SELECT id FROM jobs ORDER BY id");
+  std::vector<int64_t> ids;
+  while (rows.executeStep()) ids.push_back(rows.getColumn(0).getInt64());
+  return ids;
+}
+
+void Log::remember_request(const std::string& request_id, int64_t job) {
+  const std::lock_guard lock(mutex_);
+  file_->write([&] { file_->run("INSERT INTO requests VALUES (?, ?)", request_id, job); });
+}
+
+std::optional<int64_t> Log::job_of_request(const std::string& request_id) {
+  const std::lock_guard lock(mutex_);
+  return file_->number("SELECT job FROM requests WHERE id = ?", request_id);
+}
+
+}  // namespace opsmith

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "opsmith/v1/jobs.pb.h"
+
+namespace opsmith {
+
+class LogFile;
+
+// Winners and trials, from a file or from a coordinator.
+class LogSource {
+ public:
+  using TrialVisitor = std::function<void(const v1::Trial&)>;
+
+  virtual ~LogSource() = default;
+  // By task and conditions, the overall winner first.
+  virtual std::vector<v1::Best> best(const v1::Filter& filter) = 0;
+  // Oldest first, and never all in memory.
+  virtual void trials(const v1::Filter& filter, const TrialVisitor& visit) = 0;
+};
+
+// The tuning log. Safe to use from several threads. A write is committed when it returns, and one
+// that throws has changed nothing.
+class Log : public LogSource {
+ public:
+  enum class Access { read, write };
+
+  // Writing creates a missing log, and excludes other writers. Throws InputError, with the file
+  // untouched, if it is no log, is of a newer format, or is missing and to be read.
+  Log(const std::filesystem::path& path, Access access);
+  ~Log() override;
+
+  std::vector<v1::Best> best(const v1::Filter& filter) override;
+  void trials(const v1::Filter& filter, const TrialVisitor& visit) override;
+  // The latest trials of a task under exactly these conditions, oldest first.
+  std::vector<v1::Trial> latest_trials(const std::string& task, const v1::Conditions& conditions,
+                                       int64_t most);
+
+  // Also notes how long its job has run.
+  void add_trial(const v1::Trial& trial, double job_seconds);
+  // Replaces the winners of one task under one set of conditions.
+  void publish(const std::vector<v1::Best>& winners);
+
+  // Returns the new job's id.
+  int64_t add_job(const v1::Job& job);
+  void save_job(const v1::Job& job);
+  std::optional<v1::Job> job(int64_t id);
+  // Oldest first.
+  std::vector<int64_t> job_ids(bool unfinished_only);
+  void remember_request(const std::string& request_id, int64_t job);
+  std::optional<int64_t> job_of_request(const std::string& request_id);
+
+  struct Merged {
+    int64_t trials = 0;
+    int64_t winners = 0;
+  };
+  // Adds what is new in `source`, all or nothing. Of two winners the faster stays. Throws
+  // InputError for a malformed record.
+  Merged merge(LogSource& source);
+
+ private:
+  std::mutex mutex_;
+  std::unique_ptr<LogFile> file_;
+};
+
+bool has_ended(const v1::Job& job);
+bool operator==(const v1::Conditions& a, const v1::Conditions& b);
+
+}  // namespace opsmith

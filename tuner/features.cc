@@ -1,0 +1,221 @@
+#include "tuner/features.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tuner/nest.h"
+
+namespace opsmith {
+namespace {
+
+// Trees only compare a feature with thresholds, so none needs scaling.
+using Values = std::vector<double>;
+
+// The heaviest kernel is described in full, and the first and last of the others in outline.
+constexpr size_t kOutlineWidth = 17;
+constexpr int kInnerLoops = 5;
+constexpr int kOuterLoops = 2;
+constexpr double kCacheBytes[] = {24 << 10, 192 << 10, 768 << 10, 8 << 20};
+constexpr double kThreadsPerMultiprocessor = 2048;
+constexpr double kRegistersPerMultiprocessor = 65536;
+
+bool is_in_registers(const Loop& loop) {
+  return loop.kind == LoopKind::unroll || loop.kind == LoopKind::vector || loop.extent == 1;
+}
+
+// The depth at which the innermost run of unrolled and vector loops starts.
+int register_depth(const Nest& nest) {
+  int depth = nest.depth();
+  while (depth > 0 && is_in_registers(nest.schedule().loops[depth - 1])) --depth;
+  return depth;
+}
+
+double unrolled(const Nest& nest, bool reducing) {
+  double product = 1;
+  for (const Loop& loop : nest.schedule().loops) {
+    if (loop.kind == LoopKind::unroll && nest.reduces(loop) == reducing) product *= loop.extent;
+  }
+  return product;
+}
+
+// Which accesses the loop moves, as bits.
+double role_of(const Nest& nest, const Loop& loop) {
+  Loop whole = loop;
+  whole.stride = nest.kernel().axes[loop.axis].extent - 1;
+  int role = 0;
+  for (int access = 0; access < Nest::kAccesses; ++access) {
+    role |= (nest.step(access, whole) != 0) << access;
+  }
+  return role;
+}
+
+// The share of the machine that equal items keep busy.
+double balance(double items, double units) { return items / (std::ceil(items / units) * units); }
+
+// The innermost loop of a kind, and whether it walks each access contiguously.
+void add_innermost(Values& values, const Nest& nest, LoopKind kind) {
+  const Loop* found = nullptr;
+  for (const Loop& loop : nest.schedule().loops) {
+    if (loop.kind == kind && loop.extent > 1) found = &loop;
+  }
+  values.push_back(found ? found->extent : 1);
+  for (int access = 0; access < Nest::kAccesses; ++access) {
+    values.push_back(found ? nest.step(access, *found) : -1);
+  }
+}
+
+Values outline(const Nest& nest, const Target& target) {
+  const bool cuda = target.backend == Backend::cuda;
+  const double items = nest.extent_of(LoopKind::parallel);
+  const double padded = nest.trips(nest.depth());
+  const int registers = register_depth(nest);
+  Values values = {nest.points() / padded,
+                   unrolled(nest, false),
+                   unrolled(nest, true),
+                   items,
+                   balance(items, cuda ? target.multiprocessors : target.threads),
+                   nest.extent_of(LoopKind::thread),
+                   nest.trips(registers) / items / nest.extent_of(LoopKind::thread),
+                   registers > 0 ? nest.schedule().loops[registers - 1].extent + 0.0 : 0,
+                   registers > 0 ? nest.schedule().loops[registers - 1].axis + 0.0 : -1};
+  add_innermost(values, nest, LoopKind::vector);
+  add_innermost(values, nest, LoopKind::thread);
+  return values;
+}
+
+// Bytes of an access that enter the loops inside `depth`, for each point of the kernel.
+double traffic(const Nest& nest, int access, int depth) {
+  return nest.bytes(access, depth) * nest.trips(depth) / nest.points();
+}
+
+void add_register_tile(Values& values, const Nest& nest) {
+  const int depth = register_depth(nest);
+  for (int access = 0; access < Nest::kAccesses; ++access) {
+    values.push_back(nest.bytes(access, depth));
+  }
+  values.push_back(traffic(nest, 0, depth) + traffic(nest, 1, depth));
+  values.push_back(unrolled(nest, false) * unrolled(nest, true));
+  // How long the accumulators live, and how often they are stored and loaded again.
+  double inside = unrolled(nest, true);
+  double outside = 1;
+  bool adjacent = true;
+  for (int at = depth - 1; at >= 0; --at) {
+    const Loop& loop = nest.schedule().loops[at];
+    if (loop.kind == LoopKind::thread || loop.extent == 1) continue;
+    adjacent = adjacent && nest.reduces(loop);
+    if (nest.reduces(loop)) (adjacent ? inside : outside) *= loop.extent;
+  }
+  values.insert(values.end(), {inside, outside});
+}
+
+void add_caches(Values& values, const Nest& nest) {
+  for (const double capacity : kCacheBytes) {
+    int depth = 0;
+    while (depth < nest.depth() && nest.total_bytes(depth) > capacity) ++depth;
+    for (int access = 0; access < Nest::kAccesses; ++access) {
+      values.push_back(traffic(nest, access, depth));
+    }
+  }
+}
+
+void add_loop_order(Values& values, const Nest& nest) {
+  std::vector<int> depths;
+  for (int at = 0; at < register_depth(nest); ++at) {
+    if (nest.schedule().loops[at].extent > 1) depths.push_back(at);
+  }
+  const auto add = [&](int position) {
+    if (position < 0 || position >= depths.size()) {
+      values.insert(values.end(), 3, -1);
+      return;
+    }
+    const Loop& loop = nest.schedule().loops[depths[position]];
+    values.insert(values.end(), {static_cast<double>(loop.extent), role_of(nest, loop),
+                                 nest.total_bytes(depths[position])});
+  };
+  for (int at = 1; at <= kInnerLoops; ++at) add(static_cast<int>(depths.size()) - at);
+  for (int at = 0; at < kOuterLoops; ++at) add(at);
+}
+
+// Returns the bytes of local memory that the stages take.
+double add_stages(Values& values, const Nest& nest) {
+  double local_bytes = 0;
+  for (int operand = 0; operand < 2; ++operand) {
+    const auto stage = std::ranges::find(nest.schedule().stages, operand, &Stage::operand);
+    if (stage == nest.schedule().stages.end()) {
+      values.insert(values.end(), 3, -1);
+    } else if (stage->depth == Stage::kAtLoad) {
+      values.insert(values.end(), 3, 0);
+    } else {
+      const double bytes = nest.bytes(operand, stage->depth);
+      values.insert(values.end(), {static_cast<double>(stage->buffers), bytes,
+                                   traffic(nest, operand, stage->depth)});
+      local_bytes += bytes * stage->buffers;
+    }
+  }
+  values.push_back(local_bytes);
+  return local_bytes;
+}
+
+void add_occupancy(Values& values, const Nest& nest, const Target& target, double shared_bytes) {
+  if (target.backend != Backend::cuda) {
+    values.insert(values.end(), 3, 0);
+    return;
+  }
+  const double threads = nest.extent_of(LoopKind::thread);
+  const double registers = 32 + 1.5 * unrolled(nest, false) * nest.extent_of(LoopKind::vector);
+  const double limit = std::min({kThreadsPerMultiprocessor / threads,
+                                 kRegistersPerMultiprocessor / (threads * registers),
+                                 target.shared_bytes_per_block / std::max(shared_bytes, 1.0)});
+  const double resident = std::max(1.0, std::floor(limit));
+  const double blocks = nest.extent_of(LoopKind::parallel) / target.multiprocessors;
+  values.insert(values.end(), {std::min(resident, blocks) * threads, blocks / resident,
+                               balance(blocks, resident)});
+}
+
+void add_detail(Values& values, const Nest& nest, const Target& target) {
+  values.insert(values.end(), {nest.points(), nest.points() / nest.total_bytes(0), nest.bytes(0, 0),
+                               nest.bytes(1, 0), nest.bytes(2, 0)});
+  values.push_back(nest.schedule().instruction.size());
+  values.push_back(nest.schedule().prefetch);
+  values.push_back(nest.schedule().fused.size());
+  add_register_tile(values, nest);
+  add_caches(values, nest);
+  add_loop_order(values, nest);
+  add_occupancy(values, nest, target, add_stages(values, nest));
+}
+
+}  // namespace
+
+Features features_of(const Definition& definition, const Schedule& schedule, const Target& target) {
+  const Definition applied = apply_algorithm(definition, schedule);
+  std::vector<Nest> nests;
+  for (size_t at = 0; at < applied.kernels.size(); ++at) {
+    const Kernel& kernel = applied.kernels[at];
+    if (applied.buffers[kernel.output].role == Role::prepared) continue;
+    nests.emplace_back(applied, kernel, schedule.kernels.at(at));
+  }
+  Features features{};
+  if (nests.empty()) return features;
+  const Nest& heaviest = *std::ranges::max_element(nests, {}, &Nest::points);
+  std::vector<const Nest*> others;
+  for (const Nest& nest : nests) {
+    if (&nest != &heaviest) others.push_back(&nest);
+  }
+
+  Values values = outline(heaviest, target);
+  add_detail(values, heaviest, target);
+  values.insert(values.end(),
+                {schedule.winograd_tile + 0.0, schedule.split_k + 0.0, schedule.shared_block + 0.0,
+                 nests.size() + 0.0, target.threads + 0.0, target.allow_tf32 + 0.0});
+  for (size_t slot = 0; slot < 2; ++slot) {
+    const Values other = slot < others.size()
+                             ? outline(slot == 0 ? *others.front() : *others.back(), target)
+                             : Values(kOutlineWidth, -1);
+    values.insert(values.end(), other.begin(), other.end());
+  }
+  if (values.size() != kFeatureCount) throw std::logic_error("kFeatureCount is out of date");
+  std::ranges::copy(values, features.begin());
+  return features;
+}
+
+}  // namespace opsmith

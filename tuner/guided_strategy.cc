@@ -1,0 +1,212 @@
+#include "tuner/guided_strategy.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/base/error.h"
+#include "tuner/cost_model.h"
+#include "tuner/parallel.h"
+
+namespace opsmith {
+namespace {
+
+// The model is first trained at this many examples, and again after each further eighth.
+constexpr size_t kFewestExamples = 6;
+constexpr size_t kLongestInterval = 128;
+constexpr size_t kMostExamples = 1200;
+// A proposal is the best of the prospects: those kept from before, and a brood of new ones.
+constexpr size_t kBrood = 24;
+constexpr size_t kMostProspects = 192;
+constexpr size_t kElite = 24;
+constexpr int kHintsTriedFirst = 2;
+
+enum class Move {
+  exploit,  // what the model likes best
+  descend,  // what it likes best among the fastest config's neighbours
+  explore,  // a mutation that it has no say in
+};
+constexpr Move kMoves[] = {Move::exploit, Move::descend, Move::exploit,
+                           Move::explore, Move::exploit, Move::descend};
+
+struct Prospect {
+  PointPtr point;
+  Features features;
+  float speed = 0;
+};
+
+struct ArmState {
+  int proposals = 0;
+  int model_version = 0;
+  // Most promising first.
+  std::vector<Prospect> prospects;
+  PointPtr centre;
+  std::vector<Config> unvisited_neighbours;
+  std::vector<Prospect> neighbours;
+};
+
+struct Example {
+  int task = 0;
+  double time_us = kFailed;
+  Features features;
+};
+
+class GuidedStrategy : public Strategy {
+ public:
+  explicit GuidedStrategy(StrategyContext context)
+      : context_(std::move(context)), best_us_(context_.definitions.size(), kFailed) {}
+
+  void learn(int task, const Timed& result) override { unread_.emplace_back(task, result); }
+
+  PointPtr propose(Arm& arm, const std::vector<Config>& hints, Random& random) override {
+    ArmState& state = arms_[&arm];
+    const int turn = state.proposals++;
+    for (size_t at = 0; turn < kHintsTriedFirst && at < hints.size(); ++at) {
+      if (PointPtr point = arm.untried(hints[at])) return point;
+    }
+    train_if_due(random);
+    const Move move = model_ ? kMoves[turn % std::size(kMoves)] : Move::explore;
+    if (move == Move::explore) return explore(arm, random);
+    if (std::exchange(state.model_version, model_version_) != model_version_) {
+      score(state.prospects);
+      score(state.neighbours);
+    }
+    if (PointPtr point = move == Move::descend ? descend(arm, state, random) : nullptr)
+      return point;
+    admit(arm, brood(arm, state, hints, random), state.prospects);
+    return take_best(arm, state.prospects);
+  }
+
+ private:
+  void read_results() {
+    std::vector<std::optional<Features>> features(unread_.size());
+    parallel_for(unread_.size(), context_.threads, [&](size_t at) {
+      const auto& [task, result] = unread_[at];
+      try {
+        features[at] =
+            features_of(context_.definitions[task], result.point->schedule, context_.target);
+      } catch (const InputError&) {
+        // A record that no longer fits its task teaches nothing.
+      }
+    });
+    for (size_t at = 0; at < unread_.size(); ++at) {
+      const auto& [task, result] = unread_[at];
+      if (!features[at]) continue;
+      examples_.push_back({task, result.time_us, *features[at]});
+      best_us_[task] = std::min(best_us_[task], result.time_us);
+    }
+    unread_.clear();
+  }
+
+  void train_if_due(Random& random) {
+    if (unread_.size() < std::clamp(own_examples_ / 8, kFewestExamples, kLongestInterval)) return;
+    read_results();
+    own_examples_ = std::ranges::count_if(
+        examples_, [&](const Example& example) { return example.task < context_.own_tasks; });
+    const double share = static_cast<double>(kMostExamples) / examples_.size();
+    CostModel::Examples chosen;
+    for (const Example& example : examples_) {
+      const double speed =
+          example.time_us == kFailed ? 0 : best_us_[example.task] / example.time_us;
+      // Telling the fast from the very fast matters most.
+      if (!random.chance(speed > 0.95 ? 3 * share : share)) continue;
+      chosen.features.push_back(example.features);
+      chosen.speeds.push_back(speed);
+      chosen.weights.push_back((0.2 + speed * speed) *
+                               (example.task < context_.own_tasks ? 1 : 0.3));
+    }
+    if (chosen.speeds.empty()) return;
+    model_.emplace(chosen, random.below(INT32_MAX));
+    ++model_version_;
+  }
+
+  static PointPtr explore(const Arm& arm, Random& random) {
+    for (size_t attempt = 0; attempt < kBrood; ++attempt) {
+      const int changes = 1 + static_cast<int>(random.below(3));
+      if (PointPtr point = arm.untried(arm.mutate(arm.parent(random), changes, random))) {
+        return point;
+      }
+    }
+    return nullptr;
+  }
+
+  PointPtr descend(const Arm& arm, ArmState& state, Random& random) const {
+    if (arm.ranked().empty()) return nullptr;
+    if (state.centre != arm.ranked().front().point) {
+      state.centre = arm.ranked().front().point;
+      state.unvisited_neighbours = arm.neighbours(state.centre->config);
+      state.neighbours.clear();
+    }
+    std::vector<Config> configs;
+    for (auto& left = state.unvisited_neighbours; !left.empty() && configs.size() < kBrood;) {
+      std::swap(left[random.below(left.size())], left.back());
+      configs.push_back(std::move(left.back()));
+      left.pop_back();
+    }
+    admit(arm, configs, state.neighbours);
+    return take_best(arm, state.neighbours);
+  }
+
+  static std::vector<Config> brood(const Arm& arm, const ArmState& state,
+                                   const std::vector<Config>& hints, Random& random) {
+    const auto parent = [&] {
+      const size_t elite = std::min(kElite, state.prospects.size());
+      if (elite == 0 || random.chance(0.6)) return arm.parent(random);
+      return state.prospects[random.favouring_first(elite)].point->config;
+    };
+    std::vector<Config> configs = {arm.uniform(random), arm.uniform(random)};
+    if (!hints.empty()) configs.push_back(random.pick(hints));
+    while (configs.size() < kBrood) {
+      Config config = parent();
+      if (random.chance(0.3)) config = arm.cross(std::move(config), parent(), random);
+      configs.push_back(arm.mutate(std::move(config), 1 + random.favouring_first(5), random));
+    }
+    return configs;
+  }
+
+  // Adds the configs that fit and are new to `prospects`.
+  void admit(const Arm& arm, const std::vector<Config>& configs,
+             std::vector<Prospect>& prospects) const {
+    std::vector<Prospect> added(configs.size());
+    parallel_for(configs.size(), context_.threads, [&](size_t at) {
+      const PointPtr point = arm.untried(configs[at]);
+      const auto is_same = [&](const Prospect& old) { return old.point->text == point->text; };
+      if (!point || std::ranges::any_of(prospects, is_same)) return;
+      added[at] = {point,
+                   features_of(context_.definitions[arm.task()], point->schedule, context_.target)};
+    });
+    std::erase_if(added, [](const Prospect& prospect) { return !prospect.point; });
+    score(added);
+    prospects.insert(prospects.end(), added.begin(), added.end());
+    std::ranges::stable_sort(prospects, std::greater(), &Prospect::speed);
+    if (prospects.size() > kMostProspects) prospects.resize(kMostProspects);
+  }
+
+  void score(std::vector<Prospect>& prospects) const {
+    std::vector<Features> features;
+    for (const Prospect& prospect : prospects) features.push_back(prospect.features);
+    const std::vector<float> speeds = model_->predict(features);
+    for (size_t at = 0; at < speeds.size(); ++at) prospects[at].speed = speeds[at];
+  }
+
+  static PointPtr take_best(const Arm& arm, std::vector<Prospect>& prospects) {
+    std::erase_if(prospects, [&](const Prospect& old) { return arm.is_tried(*old.point); });
+    return prospects.empty() ? nullptr : prospects.front().point;
+  }
+
+  StrategyContext context_;
+  std::vector<double> best_us_;
+  std::vector<std::pair<int, Timed>> unread_;
+  std::vector<Example> examples_;
+  size_t own_examples_ = 0;
+  std::optional<CostModel> model_;
+  int model_version_ = 0;
+  std::map<const Arm*, ArmState> arms_;
+};
+
+}  // namespace
+
+std::unique_ptr<Strategy> make_guided_strategy(StrategyContext context) {
+  return std::make_unique<GuidedStrategy>(std::move(context));
+}
+
+}  // namespace opsmith

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace opsmith {
+
+// About how long one timing of one entrant takes, unless its calls are slower.
+constexpr double kPlayoffTimingSeconds = 0.003;
+// Every entrant is timed this often, whatever the limit.
+constexpr int kFewestPlayoffRounds = 4;
+
+struct PlayoffResult {
+  // For each entrant, on the winner's scale: its ratio to the winner over the rounds that both ran.
+  // 0 for one that failed.
+  std::vector<double> times_us;
+  int winner = 0;
+  // The relative standard deviation of one timing.
+  double noise = 0;
+};
+
+// Microseconds a call for each of the given entrants, measured interleaved.
+using RoundTimer = std::function<std::vector<double>(const std::vector<int>&)>;
+
+// Times `entrants` (at least one) round after round, dropping those that cannot win, until one is
+// left or about `timings` timings are spent. The first `favoured` of them keep the title, in that
+// order, unless beaten beyond noise.
+PlayoffResult run_playoff(int entrants, int favoured, int timings, const RoundTimer& time_round);
+
+}  // namespace opsmith

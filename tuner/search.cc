@@ -1,0 +1,189 @@
+#include "tuner/search.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tuner/similarity.h"
+
+namespace opsmith {
+namespace {
+
+constexpr size_t kMostHints = 3;
+// The log's most recent trials of a task are enough for the model.
+constexpr size_t kMostRecordsLearnt = 1000;
+constexpr int64_t kFewestTrialsBetweenPlayoffs = 24;
+constexpr int kMostPlayoffsInARow = 3;
+// A playoff may time for about an eighth of what its task's trials took.
+constexpr double kPlayoffSecondsPerTrial = 0.008;
+constexpr double kShortestPlayoff = 0.1;
+constexpr double kLongestPlayoff = 4;
+// What getting a playoff's entrants ready costs, in trials.
+constexpr double kPlayoffOverhead = 3;
+
+StrategyContext context_of(const std::vector<TaskSetup>& tasks,
+                           const std::vector<RelatedTask>& related,
+                           const SearchSettings& settings) {
+  StrategyContext context{{}, tasks.size(), settings.target, settings.threads};
+  for (const TaskSetup& task : tasks) context.definitions.push_back(task.definition);
+  for (const RelatedTask& task : related) context.definitions.push_back(task.definition);
+  return context;
+}
+
+}  // namespace
+
+Search::Search(const std::vector<TaskSetup>& tasks, const std::vector<RelatedTask>& related,
+               SearchSettings settings)
+    : settings_(std::move(settings)), random_(settings_.seed), playoffs_(tasks.size()) {
+  const StrategyContext context = context_of(tasks, related, settings_);
+  strategy_ = make_strategy(settings_.strategy, context);
+  std::vector<const Definition*> definitions;
+  for (const Definition& definition : context.definitions) definitions.push_back(&definition);
+  for (int task = 0; task < tasks.size(); ++task) {
+    const TaskSetup& setup = tasks[task];
+    trials_done_ += tasks_.emplace_back(task, setup).trials();
+    std::erase(similar_.emplace_back(similar_tasks(setup.definition, definitions)), task);
+    const size_t skipped =
+        setup.records.size() - std::min(setup.records.size(), kMostRecordsLearnt);
+    for (size_t at = skipped; at < setup.records.size(); ++at) {
+      strategy_->learn(task, setup.records[at].trial);
+    }
+  }
+  trials_started_ = trials_done_;
+  for (const RelatedTask& other : related) {
+    const int task = static_cast<int>(tasks.size() + related_winners_.size());
+    for (const Timed& trial : other.trials) strategy_->learn(task, trial);
+    related_winners_.push_back(other.winners);
+  }
+}
+
+std::optional<Assignment> Search::next(double elapsed) {
+  const double seconds_left = settings_.seconds > 0 ? settings_.seconds - elapsed : kFailed;
+  const bool out_of_trials = settings_.trials > 0 && trials_started_ >= settings_.trials;
+  const bool out_of_time = trials_started_ > 0 && seconds_left < seconds_to_close(elapsed);
+  if (!out_of_trials && !out_of_time) {
+    if (std::optional<Assignment> playoff = next_playoff(false, seconds_left)) return playoff;
+    if (std::optional<Assignment> trial = next_trial()) return trial;
+  }
+  return next_playoff(true, seconds_left);
+}
+
+// What is under way, and the playoffs that must follow, at the pace so far.
+double Search::seconds_to_close(double elapsed) const {
+  if (settings_.seconds == 0) return 0;
+  double trials = static_cast<double>(trials_started_ - trials_done_) + 1 + kPlayoffOverhead;
+  double seconds = 0;
+  for (int task = 0; task < tasks_.size(); ++task) {
+    if (!playoffs_[task].under_way && !tasks_[task].standings().is_open()) continue;
+    trials += kPlayoffOverhead;
+    seconds += playoff_seconds(task);
+  }
+  return seconds + trials * elapsed / static_cast<double>(trials_done_ + 1);
+}
+
+double Search::playoff_seconds(int task) const {
+  return std::clamp(kPlayoffSecondsPerTrial * static_cast<double>(tasks_[task].trials()),
+                    kShortestPlayoff, kLongestPlayoff);
+}
+
+std::optional<Assignment> Search::next_playoff(bool closing, double seconds_left) {
+  for (int task = 0; task < tasks_.size(); ++task) {
+    const TaskSearch& search = tasks_[task];
+    const Standings& standings = search.standings();
+    PlayoffState& state = playoffs_[task];
+    if (state.under_way) continue;
+    double seconds = playoff_seconds(task);
+    if (closing) {
+      const bool urgent =
+          !standings.has_played() || (state.in_a_row == 0 && standings.is_challenged());
+      const bool affordable = state.in_a_row < kMostPlayoffsInARow && seconds_left > seconds;
+      if (search.under_way() > 0 || !(urgent || affordable) || !standings.is_open()) continue;
+    } else {
+      // Playoffs along the way leave a winner behind if the job is stopped.
+      const int64_t interval = std::max(kFewestTrialsBetweenPlayoffs, state.trials_at_last);
+      if (search.trials() < state.trials_at_last + interval || !standings.is_challenged()) continue;
+      seconds /= 2;
+    }
+    Standings::Lineup lineup = standings.lineup();
+    if (lineup.entrants.empty()) continue;
+    state = {true, search.trials(), closing ? state.in_a_row + 1 : 0};
+    const double timing_seconds = std::max(kPlayoffTimingSeconds, 3e-6 * search.fastest_us());
+    const double timings = std::min(seconds, seconds_left / 2) / timing_seconds;
+    return Assignment{task, std::move(lineup), static_cast<int>(std::max(1.0, timings)),
+                      search.fastest_us()};
+  }
+  return std::nullopt;
+}
+
+std::optional<double> Search::share_of(int task) const {
+  if (settings_.trials > 0 || settings_.seconds > 0) return std::nullopt;
+  double total_us = 0;
+  for (const TaskSearch& search : tasks_) total_us += search.total_us();
+  return total_us > 0 ? tasks_[task].total_us() / total_us : 1;
+}
+
+std::optional<Assignment> Search::next_trial() {
+  // Every task's own default comes before any other template's.
+  for (const bool first_only : {true, false}) {
+    for (int task = 0; task < tasks_.size(); ++task) {
+      if (tasks_[task].has_untried_default(first_only)) {
+        return start_trial(task, tasks_[task].next_default());
+      }
+    }
+  }
+  while (true) {
+    int chosen = -1;
+    double most = 0;
+    for (int task = 0; task < tasks_.size(); ++task) {
+      const double gain = tasks_[task].expected_gain(share_of(task));
+      if (gain > most) std::tie(most, chosen) = std::pair(gain, task);
+    }
+    if (chosen < 0) return std::nullopt;
+    const auto hints = [&](const std::string& name) { return hints_for(chosen, name); };
+    if (PointPtr point = tasks_[chosen].propose(*strategy_, hints, share_of(chosen), random_)) {
+      return start_trial(chosen, std::move(point));
+    }
+  }
+}
+
+Assignment Search::start_trial(int task, PointPtr point) {
+  ++trials_started_;
+  playoffs_[task].in_a_row = 0;
+  return {task, {{std::move(point)}}, 0, tasks_[task].fastest_us()};
+}
+
+std::vector<Config> Search::hints_for(int task, const std::string& template_name) const {
+  std::vector<Config> hints;
+  for (const size_t other : similar_[task]) {
+    if (hints.size() == kMostHints) break;
+    if (other < tasks_.size()) {
+      if (const Config* config = tasks_[other].fastest_config(template_name)) {
+        hints.push_back(*config);
+      }
+      continue;
+    }
+    for (const Timed& winner : related_winners_[other - tasks_.size()]) {
+      if (winner.point->template_name == template_name) hints.push_back(winner.point->config);
+    }
+  }
+  return hints;
+}
+
+void Search::record_trial(const Assignment& assignment, double time_us) {
+  const Timed trial{assignment.lineup.entrants.front(), time_us};
+  ++trials_done_;
+  tasks_[assignment.task].record(trial);
+  strategy_->learn(assignment.task, trial);
+}
+
+void Search::record_playoff(const Assignment& assignment,
+                            const std::optional<PlayoffResult>& result) {
+  playoffs_[assignment.task].under_way = false;
+  Standings& standings = tasks_[assignment.task].standings();
+  if (result) {
+    standings.record(assignment.lineup, *result);
+  } else {
+    standings.forfeit(assignment.lineup);
+  }
+}
+
+}  // namespace opsmith

@@ -1,0 +1,113 @@
+#include "tuner/standings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace opsmith {
+namespace {
+
+// Noisier timings hide the best among more candidates.
+constexpr double kFewestChallengers = 3;
+constexpr double kMostChallengers = 16;
+constexpr double kNoiseForEachChallenger = 0.006;
+constexpr double kClearGain = 0.97;
+constexpr int kMostForfeits = 3;
+
+bool same(const PointPtr& a, const PointPtr& b) { return a && b && a->text == b->text; }
+
+const Timed* winner_of(const std::vector<Timed>& winners, const std::string& template_name) {
+  const auto found = std::ranges::find_if(
+      winners, [&](const Timed& winner) { return winner.point->template_name == template_name; });
+  return found == winners.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+Standings::Standings(std::vector<Timed> winners, Eligible eligible)
+    : eligible_(std::move(eligible)), winners_(std::move(winners)) {}
+
+void Standings::add(const Timed& trial, bool is_default, bool settled) {
+  if (is_default) default_ = trial;
+  if (trial.time_us < fastest_trial_.time_us) fastest_trial_ = trial;
+  if (!settled) waiting_.emplace(trial.time_us, trial.point);
+}
+
+bool Standings::is_challenged() const {
+  return forfeits_ < kMostForfeits && !waiting_.empty() &&
+         waiting_.begin()->first < kClearGain * best_.time_us;
+}
+
+bool Standings::is_open() const {
+  if (forfeits_ >= kMostForfeits || !fastest_trial_.point) return false;
+  return !has_played() || !challengers().empty();
+}
+
+std::vector<PointPtr> Standings::challengers() const {
+  const size_t most = static_cast<size_t>(
+      std::clamp(noise_ / kNoiseForEachChallenger, kFewestChallengers, kMostChallengers));
+  // A trial's sample may have been unlucky.
+  const double bar_us = std::min(bar_us_, fastest_trial_.time_us * 2) * std::exp(2 * noise_ - 0.01);
+  std::vector<PointPtr> result;
+  std::set<std::string> templates;
+  for (const auto& [time_us, point] : waiting_) {
+    // A template that is behind still needs a winner, for --template.
+    const Timed* winner = winner_of(winners_, point->template_name);
+    const bool leads_template = templates.insert(point->template_name).second &&
+                                (!winner || time_us < kClearGain * winner->time_us);
+    if (leads_template || (time_us < bar_us && result.size() < most)) result.push_back(point);
+  }
+  return result;
+}
+
+Standings::Lineup Standings::lineup() const {
+  Lineup lineup;
+  const auto enter = [&](const PointPtr& point) {
+    const auto is_it = [&](const PointPtr& entrant) { return same(entrant, point); };
+    if (point && std::ranges::none_of(lineup.entrants, is_it)) lineup.entrants.push_back(point);
+  };
+  enter(default_.point);
+  if (!winners_.empty()) enter(winners_.front().point);
+  lineup.favoured = static_cast<int>(lineup.entrants.size());
+  for (const Timed& winner : winners_) enter(winner.point);
+  if (has_played() || forfeits_ == 0) enter(best().point);
+  for (const PointPtr& point : challengers()) enter(point);
+  return lineup;
+}
+
+void Standings::retire(const Point& point) {
+  std::erase_if(waiting_, [&](const auto& entry) { return entry.second->text == point.text; });
+}
+
+void Standings::record(const Lineup& lineup, const PlayoffResult& result) {
+  std::vector<Timed> ranked;
+  for (size_t at = 0; at < lineup.entrants.size(); ++at) {
+    if (result.times_us[at] > 0) ranked.push_back({lineup.entrants[at], result.times_us[at]});
+  }
+  const PointPtr& champion = lineup.entrants[result.winner];
+  std::ranges::stable_sort(ranked, {}, [&](const Timed& entrant) {
+    return std::pair(entrant.point != champion, entrant.time_us);
+  });
+  winners_.clear();
+  best_ = {};
+  for (const Timed& entrant : ranked) {
+    if (!winner_of(winners_, entrant.point->template_name)) winners_.push_back(entrant);
+    if (!best_.point && eligible_(*entrant.point)) best_ = entrant;
+    if (same(entrant.point, default_.point)) default_ = entrant;
+  }
+  if (!best_.point) ++forfeits_;
+  bar_us_ = best_.time_us;
+  for (const auto& [time_us, point] : waiting_) {
+    if (same(point, best_.point)) bar_us_ = std::max(bar_us_, time_us);
+  }
+  for (const PointPtr& entrant : lineup.entrants) retire(*entrant);
+  if (ranked.size() > 1) noise_ = result.noise;
+}
+
+void Standings::forfeit(const Lineup& lineup) {
+  ++forfeits_;
+  // One of the newcomers is the likeliest cause, so the next playoff goes without them.
+  for (const PointPtr& entrant : lineup.entrants) retire(*entrant);
+}
+
+}  // namespace opsmith

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+
+#include "tuner/playoff.h"
+#include "tuner/point.h"
+
+namespace opsmith {
+
+// Which of a task's candidates holds the title. A trial is a single sample, so it only earns a
+// place in a playoff; titles and published times come from playoffs alone.
+class Standings {
+ public:
+  struct Lineup {
+    std::vector<PointPtr> entrants;
+    int favoured = 0;
+  };
+  // Whether a point is inside what this job searches.
+  using Eligible = std::function<bool(const Point&)>;
+
+  // `winners` are the log's, the overall one first.
+  Standings(std::vector<Timed> winners, Eligible eligible);
+
+  // A trial that ran. One that is `settled` was logged before the last playoff.
+  void add(const Timed& trial, bool is_default, bool settled);
+
+  // Whether a trial looks clearly faster than the title holder.
+  bool is_challenged() const;
+  // Whether the job should not end without another playoff.
+  bool is_open() const;
+  Lineup lineup() const;
+  void record(const Lineup& lineup, const PlayoffResult& result);
+  // The playoff as a whole failed.
+  void forfeit(const Lineup& lineup);
+
+  // One for each template, the overall one first.
+  const std::vector<Timed>& winners() const { return winners_; }
+  // The best eligible point and the default, from the last playoff. Before one, from their trials.
+  Timed best() const { return best_.point ? best_ : fastest_trial_; }
+  double default_us() const { return default_.time_us; }
+  bool has_played() const { return best_.point != nullptr; }
+
+ private:
+  std::vector<PointPtr> challengers() const;
+  void retire(const Point& point);
+
+  Eligible eligible_;
+  std::vector<Timed> winners_;
+  Timed default_;
+  Timed best_;
+  Timed fastest_trial_;
+  // Trials that have not been in a playoff, by time.
+  std::multimap<double, PointPtr> waiting_;
+  // The time of the title holder's own trial, if that is higher than its playoff's: the machine may
+  // have been slower then.
+  double bar_us_ = kFailed;
+  double noise_ = 0.02;
+  int forfeits_ = 0;
+};
+
+}  // namespace opsmith

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <deque>
+
+#include "tuner/standings.h"
+#include "tuner/strategy.h"
+
+namespace opsmith {
+
+// One task of a job, and what the log knows about it under the job's conditions.
+struct TaskSetup {
+  struct Record {
+    Timed trial;
+    // Made by this job, before it was interrupted.
+    bool own = false;
+    // Logged before the winners were published.
+    bool settled = false;
+  };
+  Definition definition;
+  int count = 1;
+  std::vector<PinnedSpace> spaces;
+  // Oldest first.
+  std::vector<Record> records;
+  // The overall one first.
+  std::vector<Timed> winners;
+};
+
+// The search of one task: which of its templates deserves the next trial, and how much.
+class TaskSearch {
+ public:
+  TaskSearch(int task, const TaskSetup& setup);
+  TaskSearch(const TaskSearch&) = delete;
+
+  // A template's default that has not been tried, or null. Like `propose`, it counts as a trial
+  // under way.
+  PointPtr next_default();
+  bool has_untried_default(bool first_only) const;
+  // The microseconds that one more trial is expected to take off the workload; 0 if there is none
+  // to make now. With `share` of the workload's time given, also 0 once gains have stopped.
+  double expected_gain(std::optional<double> share) const;
+  using Hints = std::function<std::vector<Config>(const std::string& template_name)>;
+  // Null if the template that was due has run out.
+  PointPtr propose(Strategy& strategy, const Hints& hints, std::optional<double> share,
+                   Random& random);
+  void record(const Timed& trial);
+
+  int64_t trials() const { return trials_; }
+  int under_way() const { return under_way_; }
+  // The fastest trial's time, or kFailed.
+  double fastest_us() const;
+  // That time for all the task's occurrences, or 0.
+  double total_us() const { return fastest_us() == kFailed ? 0 : count_ * fastest_us(); }
+  // The fastest config of a template, or null.
+  const Config* fastest_config(const std::string& template_name) const;
+  // Why it ended early, if it did.
+  std::string note() const;
+  Standings& standings() { return standings_; }
+  const Standings& standings() const { return standings_; }
+
+ private:
+  struct Template {
+    Arm arm;
+    PointPtr default_point;
+    // Those under way and those from the log included.
+    int64_t trials = 0;
+    int64_t trials_without_gain = 0;
+    // The time at its last gain, and a moving average of the relative gain of a trial.
+    double mark_us = kFailed;
+    double gain_rate = 0;
+    bool exhausted = false;
+  };
+  double expected_gain(const Template& entry, std::optional<double> share) const;
+  void start(Template& entry, const Point& point);
+  void absorb(Template& entry, const Timed& trial, bool settled);
+  Template* owner_of(const Point& point);
+  bool has_given_up() const;
+
+  int count_;
+  // Strategies remember arms by address.
+  std::deque<Template> templates_;
+  Standings standings_;
+  int64_t trials_ = 0;
+  int under_way_ = 0;
+};
+
+}  // namespace opsmith

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace grpc {
+class Channel;
+}
+
+namespace opsmith {
+
+using Channel = std::shared_ptr<grpc::Channel>;
+
+// How often each end checks that an idle connection is alive.
+constexpr int kKeepaliveMilliseconds = 10000;
+
+struct HostPort {
+  // An IPv6 address keeps its brackets.
+  std::string host;
+  int port = 0;
+};
+// Takes HOST:PORT. Throws InputError, naming `option`.
+HostPort parse_address(const std::string& text, const std::string& option);
+
+// Connects when it is first used, and again within seconds after a loss.
+Channel open_channel(const std::string& address);
+
+}  // namespace opsmith

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <atomic>
+
+#include "worker/channel.h"
+#include "worker/supervisor.h"
+
+namespace opsmith {
+
+enum class Order {
+  work,
+  drain,  // finish the leases in hand, then stop
+  stop,
+};
+
+// Pulls leases from a coordinator and runs them, connecting again whenever it is lost, until
+// another thread changes `order`. Throws if the coordinator refuses this worker.
+void run_daemon(const Channel& channel, Supervisor& supervisor, const std::atomic<Order>& order);
+
+}  // namespace opsmith

@@ -1,0 +1,200 @@
+#include <fmt/core.h>
+
+#include <list>
+#include <mutex>
+
+#include "compiler/codegen/targets.h"
+#include "compiler/execute/bench.h"
+#include "schedules/space.h"
+#include "store/status.h"
+#include "tuner/playoff.h"
+#include "worker/measurer.h"
+
+namespace opsmith {
+namespace {
+
+constexpr double kTrialSeconds = 0.012;
+// Limits of what is kept for later leases.
+constexpr int64_t kCachedTasks = 256;
+constexpr int64_t kCachedCodes = 512;
+constexpr int64_t kCachedTensorBytes = 512 << 20;
+constexpr int64_t kCachedBenches = 64;
+
+using Code = std::shared_ptr<const CompiledTask>;
+
+// Keeps what was last used, up to a total weight. Safe to use from several threads.
+template <typename Value>
+class Cache {
+ public:
+  explicit Cache(int64_t capacity) : room_(capacity) {}
+
+  template <typename Make>
+  std::shared_ptr<Value> get(const std::string& key, int64_t weight, const Make& make) {
+    std::unique_lock lock(mutex_);
+    if (const auto known = std::ranges::find(entries_, key, &Entry::key); known != entries_.end()) {
+      entries_.splice(entries_.begin(), entries_, known);
+      return known->value;
+    }
+    for (; room_ < weight && !entries_.empty(); entries_.pop_back())
+      room_ += entries_.back().weight;
+    lock.unlock();
+    std::shared_ptr<Value> value = make();
+    lock.lock();
+    room_ -= weight;
+    entries_.push_front({key, weight, value});
+    return value;
+  }
+
+ private:
+  struct Entry {
+    std::string key;
+    int64_t weight;
+    std::shared_ptr<Value> value;
+  };
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+  int64_t room_;
+};
+
+// Calls `step`, and gives what it throws a status.
+template <typename Step>
+auto attempt(const char* failure, const Step& step) {
+  try {
+    return step();
+  } catch (const DeviceFault& fault) {
+    throw LeaseFailure(status::kDeviceFault, fault.what());
+  } catch (const std::exception& error) {
+    throw LeaseFailure(failure, error.what());
+  }
+}
+
+// One lease on its way through the steps.
+struct Work {
+  v1::Lease lease;
+  Target target;
+  // Names the task and the target.
+  std::string key;
+  std::shared_ptr<const Task> task;
+  // Null for a playoff's entrant that does not compile.
+  std::vector<Code> codes;
+  std::shared_ptr<Bench> bench;
+};
+
+v1::Result run_trial(const Work& work) {
+  const auto wrong = attempt(status::kRunError, [&] { return work.bench->verify(work.codes[0]); });
+  if (wrong) throw LeaseFailure(status::kWrongResult, *wrong);
+  const TimingPlan plan{kTrialSeconds, work.lease.give_up_above_us(),
+                        work.lease.conditions().cold_weights()};
+  v1::Result result;
+  result.add_times_us(
+      attempt(status::kRunError, [&] { return work.bench->time(work.codes, plan).front(); }));
+  return result;
+}
+
+// Entrants are verified again: one may come from another release's log, or from another machine's.
+v1::Result run_entrants(const Work& work) {
+  std::vector<int> sound;
+  int favoured = 0;
+  for (int entrant = 0; entrant < work.codes.size(); ++entrant) {
+    if (!work.codes[entrant] || work.bench->verify(work.codes[entrant])) continue;
+    sound.push_back(entrant);
+    favoured += entrant < work.lease.playoff().favoured();
+  }
+  if (sound.empty()) throw std::runtime_error("no entrant gave the right result again");
+  const TimingPlan plan{kPlayoffTimingSeconds, 0, work.lease.conditions().cold_weights()};
+  const auto time_round = [&](const std::vector<int>& alive) {
+    std::vector<Code> codes;
+    for (const int entrant : alive) codes.push_back(work.codes[sound[entrant]]);
+    return work.bench->time(codes, plan);
+  };
+  const PlayoffResult outcome = run_playoff(static_cast<int>(sound.size()), favoured,
+                                            work.lease.playoff().timings(), time_round);
+  v1::Result result;
+  result.mutable_times_us()->Resize(static_cast<int>(work.codes.size()), 0);
+  for (size_t at = 0; at < sound.size(); ++at) result.set_times_us(sound[at], outcome.times_us[at]);
+  result.set_winner(sound[outcome.winner]);
+  result.set_noise(outcome.noise);
+  return result;
+}
+
+class DeviceMeasurer : public Measurer {
+ public:
+  explicit DeviceMeasurer(const std::string& name) : device_(open_device(name)) {}
+
+  Machine machine() const override {
+    Machine machine{.cores = open_device("cpu").target.threads,
+                    .gpu = device_.target.backend == Backend::cuda ? device_.ordinal : -1};
+    machine.hello.set_target(device_.target.name());
+    machine.hello.set_device(device_.model);
+    machine.hello.set_threads(device_.target.threads);
+    machine.hello.set_limits(device_.limits);
+    return machine;
+  }
+
+  Compiled compile(const v1::Lease& lease) override {
+    const auto work = std::make_shared<Work>(Work{lease});
+    work->target = attempt(status::kUnsupported, [&] { return target_of(lease.conditions()); });
+    work->key = fmt::format("{} {} {} {}", work->target.name(), work->target.threads,
+                            work->target.allow_tf32, lease.task());
+    attempt(status::kCompileError, [&] { compile_all(*work); });
+    const auto run = [work] {
+      if (!work->lease.has_playoff()) return run_trial(*work);
+      return attempt(status::kRunError, [&] { return run_entrants(*work); });
+    };
+    return {[this, work] { attempt(status::kBaselineError, [&] { find_bench(*work); }); }, run};
+  }
+
+ private:
+  Target target_of(const v1::Conditions& conditions) const {
+    Target target = parse_target(conditions.target(), conditions.threads());
+    target.allow_tf32 = conditions.tf32();
+    std::string lack;
+    if (target.backend == Backend::cpu) {
+      lack = missing_host_features(target);
+    } else if (target.compute_capability > device_.target.compute_capability) {
+      lack = target.arch;
+    }
+    if (lack.empty()) return target;
+    throw std::runtime_error(
+        fmt::format("{} cannot run code for {}: it lacks {}", device_.model, target.name(), lack));
+  }
+
+  void compile_all(Work& work) {
+    const std::string& text = work.lease.task();
+    work.task = tasks_.get(text, 1, [&] { return std::make_shared<const Task>(parse_task(text)); });
+    for (const std::string& schedule : work.lease.schedules()) {
+      try {
+        work.codes.push_back(codes_.get(work.key + schedule, 1, [&] {
+          return compile_task(*work.task, parse_schedule(schedule), work.target, device_);
+        }));
+      } catch (const std::exception&) {
+        if (!work.lease.has_playoff()) throw;
+        work.codes.push_back(nullptr);
+      }
+    }
+    if (work.codes.empty()) throw std::runtime_error("the lease has no schedule");
+  }
+
+  void find_bench(Work& work) {
+    const Definition& definition = work.task->definition;
+    int64_t bytes = kCachedTensorBytes / kCachedBenches;
+    for (const Buffer& buffer : definition.buffers) bytes += buffer.type.bytes();
+    work.bench = benches_.get(work.key, bytes, [&] {
+      const Schedule baseline = spaces_for(definition, work.target).front().candidate({}).schedule;
+      return std::make_shared<Bench>(*work.task, baseline, work.target, device_);
+    });
+  }
+
+  Device device_;
+  Cache<const Task> tasks_{kCachedTasks};
+  Cache<const CompiledTask> codes_{kCachedCodes};
+  Cache<Bench> benches_{kCachedTensorBytes};
+};
+
+}  // namespace
+
+std::unique_ptr<Measurer> make_device_measurer(const std::string& device) {
+  return std::make_unique<DeviceMeasurer>(device);
+}
+
+}  // namespace opsmith
