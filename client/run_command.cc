@@ -1,0 +1,195 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "client/commands.h"
+#include "client/compilation.h"
+#include "client/run_files.h"
+#include "client/table.h"
+#include "compiler/base/error.h"
+#include "compiler/codegen/targets.h"
+#include "compiler/library/library.h"
+#include "compiler/npy/npy.h"
+#include "compiler/runtime/pool.h"
+
+namespace opsmith {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr double kTimingSeconds = 0.3;
+
+struct RunOptions {
+  WorkloadOptions workload;
+  TargetOptions target;
+  LookupOptions lookup;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  int64_t repeat = 0;
+  bool profile = false;
+  bool emulate = false;
+  bool json = false;
+};
+
+struct Subject {
+  Executable executable;
+  Target target;
+  Device device;
+};
+
+Subject from_library(const RunOptions& options) {
+  const WorkloadOptions& workload = options.workload;
+  const SpaceOptions& space = options.lookup.space;
+  for (const auto& [given, name] : {std::pair(options.emulate, "--emulate"),
+                                    {options.target.tf32, "--tf32"},
+                                    {!workload.rules.empty(), "--rules"},
+                                    {!workload.dims.empty(), "--dim"},
+                                    {!workload.shapes.empty(), "--shape"},
+                                    {!space.template_name.empty(), "--template"},
+                                    {!space.config.empty(), "--config"}}) {
+    if (given) throw InputError(fmt::format("{} needs the workload, not a compiled library", name));
+  }
+  Executable executable = open_library(workload.argument);
+  Target target = parse_target(executable.signature.target);
+  const Device device = device_for(target);
+  if (target.backend == Backend::cpu) {
+    target.threads = options.target.threads > 0
+                         ? static_cast<int>(options.target.threads)
+                         : std::min(executable.signature.threads, device.target.threads);
+  }
+  return {executable, target, device};
+}
+
+Subject from_workload(const RunOptions& options) {
+  const Destination destination =
+      options.emulate ? resolve_without_gpu(options.target) : options.target.resolve();
+  const Target& target = destination.target;
+  if (options.emulate && target.backend != Backend::cuda)
+    throw InputError("--emulate needs a CUDA target, such as --target cuda:sm_90");
+  const Partition partition = load_partition(options.workload);
+  const Device device = options.emulate ? emulated_device(target) : device_for(target);
+  const auto [tasks, counts] = tasks_of(partition);
+  const std::vector<Choice> choices = choose_schedules(tasks, counts, destination, options.lookup);
+  const auto hits = std::count_if(choices.begin(), choices.end(), [](const Choice& choice) {
+    return choice.source == Choice::Source::tuned;
+  });
+  fmt::print(stderr, "The log had {} of {} tasks.\n", hits, tasks.size());
+  return {executable_of(plan_with(partition, tasks, choices, target)), target, device};
+}
+
+Subject subject_of(const RunOptions& options) {
+  const std::string& argument = options.workload.argument;
+  if (argument.ends_with(".so") || is_elf_file(argument)) return from_library(options);
+  try {
+    return from_workload(options);
+  } catch (const NoDevice& error) {
+    throw NoDevice(std::string(error.what()) + "; --emulate runs a CUDA target on the CPU");
+  }
+}
+
+double median_of(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+// The median microseconds of each step.
+std::vector<double> profile_steps(const Session& session, size_t steps, size_t calls) {
+  std::vector<std::vector<double>> samples(steps);
+  for (size_t call = 0; call < calls; ++call) {
+    const std::vector<double> times = session.profile();
+    for (size_t step = 0; step < steps; ++step) samples[step].push_back(times[step]);
+  }
+  std::vector<double> medians;
+  for (const std::vector<double>& times : samples) medians.push_back(median_of(times));
+  return medians;
+}
+
+Json json_of_profile(const Signature& signature, const std::vector<double>& times) {
+  const double total = std::accumulate(times.begin(), times.end(), 0.0);
+  Json steps = Json::array();
+  for (size_t step = 0; step < times.size(); ++step) {
+    steps.push_back({{"task", signature.steps[step].task},
+                     {"time_us", times[step]},
+                     {"share", times[step] / total},
+                     {"gflops", signature.steps[step].operations / times[step] * 1e-3}});
+  }
+  return steps;
+}
+
+void print_report(const Json& report) {
+  if (report.contains("profile")) {
+    fmt::print("{:>10}  {:>6}  {:>8}  {}\n", "us", "share", "GFLOP/s", "step");
+    for (const Json& step : report["profile"]) {
+      fmt::print("{:10.1f}  {:5.1f}%  {:8.1f}  {}\n", step["time_us"].get<double>(),
+                 step["share"].get<double>() * 100, step["gflops"].get<double>(),
+                 one_line(step["task"]));
+    }
+  }
+  const std::string target = report["target"];
+  if (report["emulated"]) {
+    fmt::print("Ran in the emulator for {}, whose time says nothing about a GPU.\n", target);
+    return;
+  }
+  const int threads = report["threads"];
+  fmt::print("min {:.2f} us, median {:.2f} us, of {} on {} ({}{})\n",
+             report["min_us"].get<double>(), report["median_us"].get<double>(),
+             report["repeat"].get<int>(), report["device"].get<std::string>(), target,
+             target.starts_with("cpu")
+                 ? fmt::format(", {} thread{}", threads, threads == 1 ? "" : "s")
+                 : "");
+}
+
+void run(const RunOptions& options) {
+  if (options.emulate && options.profile)
+    throw InputError("--profile needs a real device: the emulator's times mean nothing");
+  const auto [executable, target, device] = subject_of(options);
+  const Signature& signature = executable.signature;
+  const std::vector<OutputFile> files = output_files(signature, options.outputs);
+  const Session session(executable, target, device, read_operands(signature, options.inputs));
+
+  const double started = opsmith_microseconds();
+  const std::vector<Tensor> results = session.run();
+  std::vector<double> times = {opsmith_microseconds() - started};
+  for (const auto& [output, path] : files) write_npy(path, results[output]);
+  if (!device.emulated) times = session.time(static_cast<int>(options.repeat), kTimingSeconds);
+
+  Json report = {{"min_us", *std::min_element(times.begin(), times.end())},
+                 {"median_us", median_of(times)},
+                 {"repeat", times.size()},
+                 {"target", target.name()},
+                 {"device", device.model},
+                 {"threads", target.threads},
+                 {"emulated", device.emulated}};
+  if (options.profile) {
+    report["profile"] =
+        json_of_profile(signature, profile_steps(session, signature.steps.size(), times.size()));
+  }
+  if (!options.json) return print_report(report);
+  fmt::print("{}\n", report.dump(2));
+}
+
+}  // namespace
+
+void add_run_command(Command& program) {
+  const auto options = std::make_shared<RunOptions>();
+  Command command = program.subcommand("run", "Run and time a compiled library or a workload");
+  options->workload.declare(command);
+  command.repeated("--input", "NAME=FILE", options->inputs,
+                   "A .npy file for an input or const (default: seeded random data for all)");
+  command.repeated("--output", "NAME=FILE", options->outputs, "Save an output as a .npy file");
+  command.number("--repeat", 1, 1'000'000, options->repeat,
+                 "How many timings to take (default: about 0.3 s of them)");
+  command.flag("--profile", options->profile, "Also time each step");
+  command.flag("--emulate", options->emulate, "Run a workload's CUDA code on the CPU");
+  options->target.declare(command);
+  options->lookup.declare(command);
+  declare_json(command, options->json);
+  command.footer(
+      "WORKLOAD may also be a library that `opsmith compile` wrote.\n\n"
+      "Example: opsmith run model.so --input x=x.npy --output y=y.npy");
+  command.action([options] { run(*options); });
+}
+
+}  // namespace opsmith

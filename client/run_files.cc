@@ -1,0 +1,89 @@
+#include "client/run_files.h"
+
+#include <fmt/format.h>
+
+#include "compiler/base/error.h"
+#include "compiler/execute/inputs.h"
+#include "compiler/npy/npy.h"
+
+namespace opsmith {
+namespace {
+
+using Entries = std::vector<Signature::Entry>;
+
+std::string listing(const Entries& entries) {
+  std::vector<std::string> items;
+  for (const auto& [name, type] : entries) items.push_back(name + " " + to_string(type));
+  return items.empty() ? "none" : fmt::to_string(fmt::join(items, ", "));
+}
+
+// Both names and paths may hold '=', so the longest name that fits wins.
+std::pair<size_t, std::string> match(const Entries& entries, const std::string& argument,
+                                     std::string_view option) {
+  std::optional<size_t> best;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const std::string& name = entries[index].name;
+    if (argument.starts_with(name + "=") && argument.size() > name.size() + 1 &&
+        (!best || name.size() > entries[*best].name.size()))
+      best = index;
+  }
+  if (!best) {
+    throw InputError(fmt::format("{} {}: expected NAME=FILE, with one of these names: {}", option,
+                                 argument, listing(entries)));
+  }
+  return {*best, argument.substr(entries[*best].name.size() + 1)};
+}
+
+// Wide integers are indices and masks, and constant vectors are often variances or scales.
+Tensor seeded(const TensorType& type, bool is_constant, uint64_t seed) {
+  if (type.dtype == DType::i8) return random_tensor(type, -128, 127, seed);
+  if (type.dtype == DType::u8) return random_tensor(type, 0, 255, seed);
+  if (!is_float(type.dtype)) return random_tensor(type, 0, 1, seed);
+  return random_tensor(type, is_constant && type.shape.size() <= 1 ? 0.25 : -1, 1, seed);
+}
+
+}  // namespace
+
+NamedTensors read_operands(const Signature& signature, const std::vector<std::string>& arguments) {
+  Entries entries = signature.inputs;
+  entries.insert(entries.end(), signature.constants.begin(), signature.constants.end());
+  NamedTensors operands;
+  for (const std::string& argument : arguments) {
+    const auto [index, path] = match(entries, argument, "--input");
+    const auto& [name, type] = entries[index];
+    if (operands.contains(name)) throw InputError(fmt::format("--input gives '{}' twice", name));
+    try {
+      operands[name] = read_npy(path, type);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("--input {}: {}", name, error.what()));
+    }
+  }
+  Entries missing;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const auto& [name, type] = entries[index];
+    if (arguments.empty()) operands[name] = seeded(type, index >= signature.inputs.size(), index);
+    if (!operands.contains(name)) missing.push_back(entries[index]);
+  }
+  if (!missing.empty()) {
+    throw InputError(fmt::format("no --input for {}; give every operand, or none for random data",
+                                 listing(missing)));
+  }
+  return operands;
+}
+
+std::vector<OutputFile> output_files(const Signature& signature,
+                                     const std::vector<std::string>& arguments) {
+  std::vector<OutputFile> files;
+  for (const std::string& argument : arguments) {
+    const auto [index, path] = match(signature.outputs, argument, "--output");
+    for (const OutputFile& earlier : files) {
+      if (absolute(earlier.path).lexically_normal() ==
+          std::filesystem::absolute(path).lexically_normal())
+        throw InputError(fmt::format("--output names the file {} twice", path));
+    }
+    files.push_back({index, path});
+  }
+  return files;
+}
+
+}  // namespace opsmith

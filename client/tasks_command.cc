@@ -1,0 +1,105 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "client/commands.h"
+#include "client/compilation.h"
+#include "client/table.h"
+
+namespace opsmith {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct TasksOptions {
+  WorkloadOptions workload;
+  TargetOptions target;
+  SpaceOptions space;
+  std::vector<std::string> ops;
+  bool json = false;
+};
+
+// A template as the user's pins leave it.
+struct Listing {
+  explicit Listing(const PinnedSpace& pinned)
+      : name(pinned.space.name()),
+        size(pinned.space.size()),
+        knobs(pinned.space.knobs()),
+        defaults(pinned.candidate({}).config) {
+    for (Knob& knob : knobs) {
+      if (!pinned.pins.contains(knob.name)) continue;
+      size = std::max(1.0, std::round(size / knob.values.size()));
+      knob.values = {pinned.pins.at(knob.name)};
+    }
+  }
+
+  std::string name;
+  double size;
+  std::vector<Knob> knobs;
+  // A knob that only another variant has is absent.
+  Config defaults;
+};
+
+Json json_of(const Listing& listing) {
+  Json knobs = Json::array();
+  for (const Knob& knob : listing.knobs) {
+    const auto found = listing.defaults.find(knob.name);
+    knobs.push_back({{"name", knob.name},
+                     {"values", knob.values},
+                     {"default", found == listing.defaults.end() ? Json() : Json(found->second)}});
+  }
+  const Json size =
+      listing.size < 0x1p63 ? Json(static_cast<int64_t>(listing.size)) : Json(listing.size);
+  return {{"name", listing.name}, {"size", size}, {"knobs", knobs}};
+}
+
+void print(const Listing& listing) {
+  fmt::print("  {}: {:.0f} config{}\n", listing.name, listing.size, listing.size == 1 ? "" : "s");
+  size_t width = 0;
+  for (const Knob& knob : listing.knobs) width = std::max(width, knob.name.size());
+  for (Knob knob : listing.knobs) {
+    const auto chosen = listing.defaults.find(knob.name);
+    for (std::string& value : knob.values) {
+      if (chosen != listing.defaults.end() && value == chosen->second) value = "[" + value + "]";
+    }
+    fmt::print("    {:{}}  {}\n", knob.name, width, fmt::join(knob.values, " "));
+  }
+}
+
+void list_tasks(const TasksOptions& options) {
+  const Target target = resolve_without_gpu(options.target).target;
+  const auto [tasks, counts] = tasks_of(load_partition(options.workload), options.ops);
+  const auto spaces = spaces_of(tasks, target, options.space);
+  Json document = Json::array();
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    if (!options.json)
+      fmt::print("{}{}x {}\n", index == 0 ? "" : "\n", counts[index], one_line(tasks[index].text));
+    Json templates = Json::array();
+    for (const PinnedSpace& space : spaces[index]) {
+      const Listing listing(space);
+      templates.push_back(json_of(listing));
+      if (!options.json) print(listing);
+    }
+    document.push_back(
+        {{"task", tasks[index].text}, {"count", counts[index]}, {"templates", templates}});
+  }
+  if (options.json) fmt::print("{}\n", document.dump(2));
+}
+
+}  // namespace
+
+void add_tasks_command(Command& program) {
+  const auto options = std::make_shared<TasksOptions>();
+  Command command = program.subcommand("tasks", "List a workload's tasks and their templates");
+  options->workload.declare(command);
+  declare_ops(command, options->ops);
+  options->target.declare(command);
+  options->space.declare(command);
+  declare_json(command, options->json);
+  command.footer(
+      "Each task shows how often it occurs, and each knob its default in brackets.\n\n"
+      "Example: opsmith tasks 'matmul(f32[128,768], const f32[768,3072])' --target cuda:sm_90");
+  command.action([options] { list_tasks(*options); });
+}
+
+}  // namespace opsmith

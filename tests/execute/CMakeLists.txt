@@ -1,0 +1,1 @@
+opsmith_test(execute opsmith_test_support)

@@ -1,0 +1,244 @@
+#include <gmock/gmock.h>
+#include <malloc.h>
+
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <set>
+
+#include "compiler/base/temporary_folder.h"
+#include "compiler/execute/expectation.h"
+#include "compiler/execute/inputs.h"
+#include "tests/support/execution.h"
+
+namespace opsmith {
+namespace {
+
+using testing::HasSubstr;
+using testing::Optional;
+
+// Hand-written kernels, right and wrong, for y = relu(x).
+class Faults : public testing::Test {
+ protected:
+  static constexpr int64_t kSize = 101;
+
+  std::shared_ptr<const CompiledTask> kernel(Block body, int64_t extent = kSize) const {
+    Routine routine;
+    routine.body = {{For{routine.add_variable("i"), extent, For::Kind::serial, std::move(body)}}};
+    finish_routine(routine, task.definition.buffers);
+    return compile_program({task.definition.buffers, {routine}}, 0, device.target);
+  }
+  Expr relu(const Index& at) const {
+    return binary(Op::max, task.definition.read(x, {at}), constant(DType::f32, 0));
+  }
+  Stmt right() const { return {Store{{y, {i}}, relu(i)}}; }
+
+  const Device device = test_device();
+  const Task task = parse_task("relu(f32[101])");
+  const int x = task.definition.operands()[0];
+  const int y = task.definition.results()[0];
+  const Index i = Index::variable(2, kSize);
+  Bench bench{task, default_schedule(task.definition, device.target), device.target, device};
+};
+
+TEST_F(Faults, AKernelThatSkipsOutputsIsRejectedEvenAfterARightOne) {
+  EXPECT_EQ(bench.verify(kernel({right()})), std::nullopt);
+  EXPECT_THAT(bench.verify(kernel({right()}, kSize / 2)), Optional(HasSubstr("element [50] is")));
+  EXPECT_THAT(bench.verify(kernel({right()}, kSize - 1)), Optional(HasSubstr("(1 of 101")));
+}
+
+TEST_F(Faults, AKernelThatAddsIntoItsOutputIsRejected) {
+  EXPECT_THAT(bench.verify(kernel({{Store{{y, {i}}, relu(i), Reducer::sum}}})),
+              Optional(HasSubstr("nan")));
+}
+
+TEST_F(Faults, AKernelThatEditsItsInputIsRejectedAndHarmsNoOther) {
+  EXPECT_THAT(bench.verify(kernel({right(), {Store{{x, {i}}, constant(DType::f32, 7)}}})),
+              Optional(HasSubstr("changed its operand")));
+  EXPECT_EQ(bench.verify(kernel({right()})), std::nullopt);
+}
+
+TEST_F(Faults, AKernelThatWritesBeforeItsOutputIsRejectedAndHarmsNoOther) {
+  EXPECT_THAT(bench.verify(kernel({right(), {Store{{y, {-1}}, relu(i)}}})),
+              Optional(HasSubstr("outside its buffers")));
+  EXPECT_EQ(bench.verify(kernel({right()})), std::nullopt);
+}
+
+TEST_F(Faults, ReadingOneElementPastTheEndCrashes) {
+  EXPECT_DEATH(bench.verify(kernel({{Store{{y, {i}}, relu(i + 1)}}})), "");
+}
+
+size_t entries_in(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+int64_t mapped_pages() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return pages;
+}
+
+// Run with --gtest_repeat for a longer soak. The heap's count is exact, so even a small leak shows.
+TEST_F(Faults, CompilingLoadingAndUnloadingLeaksNothing) {
+  constexpr int kCycles = 100;
+  const auto cycle = [&] {
+    const auto code = kernel({right()});
+    ASSERT_EQ(bench.verify(code), std::nullopt);
+    ASSERT_GT(bench.time({code}, {.seconds = 0})[0], 0);
+  };
+  for (int warm_up = 0; warm_up < 20; ++warm_up) cycle();
+  const int64_t heap = mallinfo2().uordblks;
+  const int64_t pages = mapped_pages();
+  const size_t descriptors = entries_in("/proc/self/fd");
+  for (int count = 0; count < kCycles; ++count) cycle();
+  EXPECT_LT(static_cast<int64_t>(mallinfo2().uordblks) - heap, kCycles * 200);
+  EXPECT_LT(mapped_pages() - pages, kCycles);
+  EXPECT_EQ(entries_in("/proc/self/fd"), descriptors);
+}
+
+TEST(Bench, TimesSeveralKernelsWarmAndColdAndLeavesThemRight) {
+  const Device device = test_device("cpu", 2);
+  const Task task = parse_task("matmul(f32[13,31], const f32[31,17])");
+  const Schedule schedule = default_schedule(task.definition, device.target);
+  Bench bench(task, schedule, device.target, device);
+  const auto a = compile_task(task, schedule, device.target);
+  const auto b = compile_task(task, schedule, device.target);
+  for (bool cold : {false, true}) {
+    EXPECT_THAT(bench.time({a, b}, {.seconds = 0.002, .cold_weights = cold}),
+                testing::AllOf(testing::SizeIs(2), testing::Each(testing::Gt(0))));
+    EXPECT_EQ(bench.verify(b), std::nullopt);
+  }
+}
+
+TEST(Bench, RefusesABaselineThatDisagreesWithTheReferenceEvenOnASample) {
+  const Device device = test_device();
+  Task task = parse_task("relu(f32[300,300])");
+  task.plain = parse_task("abs(f32[300,300])").plain;
+  EXPECT_THAT(
+      [&] {
+        Bench(task, default_schedule(task.definition, device.target), device.target, device, 500);
+      },
+      testing::ThrowsMessage<std::runtime_error>(HasSubstr("disagrees with the reference")));
+}
+
+Tensor tensor_of(DType type, const std::vector<double>& values) {
+  Tensor tensor({type, {std::ssize(values)}});
+  for (size_t at = 0; at < values.size(); ++at) tensor.set(at, values[at]);
+  return tensor;
+}
+
+bool accepts(DType type, const std::vector<double>& expected, const std::vector<double>& actual,
+             const Tolerance& tolerance) {
+  return !Expectation(tensor_of(type, expected))
+              .mismatch(tensor_of(type, actual).data(), tolerance);
+}
+
+TEST(Expectation, NonFiniteValuesMustMatchWhateverTheTolerance) {
+  const Tolerance loose{.error = 1e9, .jumps = true};
+  for (DType type : {DType::f32, DType::f16, DType::bf16}) {
+    for (double expected : {1.0, HUGE_VAL, -HUGE_VAL, double{NAN}}) {
+      for (double actual : {1.0, HUGE_VAL, -HUGE_VAL, double{NAN}}) {
+        const bool same = expected == actual || (std::isnan(expected) && std::isnan(actual));
+        EXPECT_EQ(accepts(type, {expected, 2}, {actual, 3}, loose), same) << expected << actual;
+      }
+    }
+  }
+}
+
+TEST(Expectation, NoToleranceAcceptsOnePoisonedElement) {
+  const Tolerance loose{.error = 1, .integer_steps = true, .step_error = 1, .jumps = true};
+  for (DType type : {DType::f32, DType::f16, DType::i8, DType::u8, DType::i64, DType::boolean}) {
+    for (double value : {0.0, 1.0, -1.0, 200.0, double{NAN}}) {
+      const Expectation expectation(tensor_of(type, std::vector<double>(2000, value)));
+      const Tensor actual = tensor_of(type, std::vector<double>(2000, value));
+      std::memcpy(actual.data(), expectation.poison().data(), byte_size(type));
+      EXPECT_TRUE(expectation.mismatch(actual.data(), loose)) << name_of(type) << " " << value;
+    }
+  }
+}
+
+Tolerance tolerance_of(const std::string& task, int winograd_tile = 0) {
+  return tolerance_for(parse_task(task).definition, {}, winograd_tile);
+}
+
+TEST(Tolerance, FloatsAreHeldToTheLargestResultByAlgorithm) {
+  const std::string conv = "conv2d(f32[1,8,8,8], const f32[8,8,3,3])";
+  EXPECT_TRUE(accepts(DType::f32, {10, 0}, {10, 1e-4}, tolerance_of(conv)));
+  EXPECT_FALSE(accepts(DType::f32, {10, 0}, {10, 1e-3}, tolerance_of(conv)));
+  EXPECT_TRUE(accepts(DType::f32, {10, 0}, {10, 1e-3}, tolerance_of(conv, 4)));
+  const Tolerance half = tolerance_of("matmul(f16[8,64], f16[64,8])");
+  EXPECT_TRUE(accepts(DType::f16, {8, 1}, {8, 1 + 0x1p-10}, half));
+  EXPECT_FALSE(accepts(DType::f16, {8, 1}, {8, 1 + 0x1p-9}, half));
+}
+
+constexpr const char* kQuantisedProduct = R"(
+  input a = i8[16, 64]
+  const b = i8[64, 16]
+  const scale = f32[16]
+  total[m:16, n:16] = sum(k:64) i32(a[m, k]) * i32(b[k, n])
+  y[m:16, n:16] = i8(round(f32(total[m, n]) * scale[n]))
+  output y)";
+
+TEST(Tolerance, IntegersAreExactUnlessRoundedFromAFloat) {
+  const std::vector<double> fives(16, 5);
+  std::vector<double> actual = fives;
+  actual[3] = 6;
+  EXPECT_FALSE(accepts(DType::i32, fives, actual, tolerance_of("matmul(i8[4,8], i8[8,4])")));
+  const Tolerance rounded = tolerance_of(kQuantisedProduct);
+  EXPECT_TRUE(accepts(DType::i8, fives, actual, rounded));
+  actual[3] = 7;
+  EXPECT_FALSE(accepts(DType::i8, fives, actual, rounded));
+  EXPECT_FALSE(accepts(DType::i8, fives, std::vector<double>(16, 6), rounded));
+}
+
+TEST(Tolerance, ContinuousOperatorsGetNoAllowanceForJumps) {
+  for (const char* task :
+       {"leaky_relu(matmul(f32[4,8], f32[8,4]))", "softmax(f32[4,8])",
+        "deform_conv2d(f32[1,3,8,8], const f32[4,3,3,3], f32[1,18,8,8], pads=1)"})
+    EXPECT_FALSE(tolerance_of(task).jumps) << task;
+}
+
+std::set<double> results_on_seeded_operands(const std::string& text) {
+  const Device device = test_device();
+  const Task task = parse_task(text);
+  const auto code =
+      compile_task(task, default_schedule(task.definition, device.target), device.target);
+  const Tensor result = run_task(code, seeded_operands(task), device)[0];
+  std::set<double> values;
+  for (int64_t at = 0; at < result.type().elements(); ++at) {
+    EXPECT_TRUE(std::isfinite(result.get(at))) << text;
+    values.insert(result.get(at));
+  }
+  return values;
+}
+
+TEST(SeededOperands, GiveFiniteAndVariedResults) {
+  for (const char* task :
+       {"log(f32[256])", "div(f32[256], sqrt(f32[256]))",
+        "tanh(matmul(f32[16,4096], f32[4096,16]))",
+        "batch_norm(f32[2,8,4,4], f32[8], f32[8], f32[8], f32[8])", kQuantisedProduct})
+    EXPECT_GT(results_on_seeded_operands(task).size(), 50) << task;
+}
+
+TEST(Device, TheTightestCgroupQuotaLimitsThreads) {
+  const TemporaryFolder root;
+  const auto write = [&](const std::string& name, const std::string& text) {
+    create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+  };
+  const auto limit = [&] { return cgroup_cpu_limit(root / "membership", root.path()); };
+  write("membership", "0::/pod/box\n");
+  write("pod/box/cpu.max", "max 100000\n");
+  EXPECT_EQ(limit(), INT_MAX);
+  write("pod/cpu.max", "350000 100000\n");
+  EXPECT_EQ(limit(), 3);
+  write("pod/box/cpu.max", "50000 100000\n");
+  EXPECT_EQ(limit(), 1);
+  write("membership", "5:memory:/job\n4:cpu,cpuacct:/job\n");
+  write("cpu,cpuacct/job/cpu.cfs_quota_us", "200000\n");
+  write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(limit(), 2);
+}
+
+}  // namespace
+}  // namespace opsmith
