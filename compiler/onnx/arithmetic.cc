@@ -1,0 +1,271 @@
+// Elementwise operators, products, reductions, norms and quantisation.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "compiler/onnx/translation.h"
+
+namespace opsmith {
+namespace {
+
+// An operator of the language that has the same operands and attributes.
+Translation same_as(std::string_view op_type, const char* op, size_t max_inputs,
+                    std::vector<std::string_view> attributes = {}) {
+  return {op_type, max_inputs, std::move(attributes),
+          [op](const NodeView& node, GraphBuilder& build) {
+            return build.apply_all(op, node.inputs(), node.attributes());
+          }};
+}
+
+Translation chain_of(std::string_view op_type, const char* op) {
+  return {op_type, Translation::kAnyNumber, {}, [op](const NodeView& node, GraphBuilder& build) {
+            int result = node.input(0);
+            for (size_t i = 1; i < node.inputs().size(); ++i) {
+              result = build.apply(op, {result, node.input(i)});
+            }
+            return Results{result};
+          }};
+}
+
+// `of_nothing` is the result of reducing no elements.
+Translation reduction(std::string_view op_type, const char* op, double of_nothing) {
+  const auto translate = [=](const NodeView& node, GraphBuilder& build) -> Results {
+    const int x = node.input(0);
+    Integers axes = node.axes(node.attribute_or_input("axes").value_or(Integers{}), build.rank(x));
+    if (axes.empty() && node.integer("noop_with_empty_axes", 0) == 0) {
+      axes.resize(build.rank(x));
+      std::iota(axes.begin(), axes.end(), 0);
+    }
+    if (axes.empty()) return {x};
+    const int64_t keep = node.integer("keepdims", 1);
+    if (!build.is_empty(x)) return {build.apply(op, {x}, {{"axes", axes}, {"keepdims", keep}})};
+    Shape shape = build.shape(x);
+    for (int64_t axis : axes) shape[axis] = keep != 0 ? 1 : -1;
+    std::erase(shape, -1);
+    const bool is_bool = build.dtype(x) == DType::boolean;
+    return {
+        build.expand(build.scalar(build.dtype(x), is_bool ? of_nothing > 0 : of_nothing), shape)};
+  };
+  return {op_type, 2, {"axes", "keepdims", "noop_with_empty_axes"}, translate};
+}
+
+// Before opset 13 these took all axes from `axis` on as one, and `axis` defaulted to 1.
+Translation softmax_like(std::string_view op_type, const char* op) {
+  const auto translate = [op](const NodeView& node, GraphBuilder& build) -> Results {
+    const int x = node.input(0);
+    const bool flattens = node.opset() < 13;
+    const int64_t axis = node.axis(node.integer("axis", flattens ? 1 : -1), build.rank(x));
+    if (build.is_empty(x)) return {x};
+    const Shape shape = build.shape(x);
+    Shape rows = shape;
+    if (flattens) {
+      rows.resize(axis + 1);
+      rows[axis] = element_count({shape.begin() + axis, shape.end()});
+    }
+    return {build.reshape(build.apply(op, {build.reshape(x, rows)}, {{"axis", axis}}), shape)};
+  };
+  return {op_type, 1, {"axis"}, translate};
+}
+
+// `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+Results cast_to(const NodeView& node, GraphBuilder& build) {
+  return {build.cast(node.input(0), build.supported({node.integer("to")}, "the result"))};
+}
+
+Results cast_like(const NodeView& node, GraphBuilder& build) {
+  return {build.cast(node.input(0), build.dtype(node.input(1)))};
+}
+
+Results prelu(const NodeView& node, GraphBuilder& build) {
+  const int x = node.input(0);
+  const int negative = build.apply("less", {x, build.scalar(build.dtype(x), 0)});
+  return {build.apply("where", {negative, build.apply("mul", {x, node.input(1)}), x})};
+}
+
+// `seed` concerns only the random form, which is refused.
+Results dropout(const NodeView& node, GraphBuilder& build) {
+  const auto is_zero = [&](size_t position) {
+    const Tensor data = node.constant_input(position);
+    return data.type().elements() == 1 && data.get(0) == 0;
+  };
+  if (node.has_input(2) && !is_zero(2) && !(node.has_input(1) && is_zero(1))) {
+    build.refuse("training_mode=true drops elements at random, which is not supported");
+  }
+  const int x = node.input(0);
+  if (node.wanted_outputs() < 2) return {x};
+  // The mask became bool in opset 10.
+  const DType mask = node.opset() < 10 ? build.dtype(x) : DType::boolean;
+  return {x, build.expand(build.scalar(mask, 1), build.shape(x))};
+}
+
+int swap_last_axes(GraphBuilder& build, int value) {
+  Integers order(build.rank(value));
+  if (order.size() < 2) return value;
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.back(), order[order.size() - 2]);
+  return build.apply("transpose", {value}, {{"perm", order}});
+}
+
+int scaled(const NodeView& node, GraphBuilder& build, int value, const std::string& attribute) {
+  const double factor = node.real(attribute, 1);
+  if (factor == 1) return value;
+  const DType type = build.dtype(value);
+  if (!is_float(type) && factor != std::trunc(factor)) {
+    build.refuse("{}={} is not supported for integers", attribute, factor);
+  }
+  // The factor is a float32 even where the tensors are narrower.
+  const DType wide = is_float(type) ? DType::f32 : type;
+  return build.cast(build.apply("mul", {build.cast(value, wide), build.scalar(wide, factor)}),
+                    type);
+}
+
+Results gemm(const NodeView& node, GraphBuilder& build) {
+  int a = node.input(0);
+  int b = node.input(1);
+  if (build.rank(b) != 2) build.refuse("B must be a matrix, and is {}", to_string(build.type(b)));
+  if (node.integer("transA", 0) != 0) a = swap_last_axes(build, a);
+  if (node.integer("transB", 0) != 0) b = swap_last_axes(build, b);
+  const int product = scaled(node, build, build.apply("matmul", {a, b}), "alpha");
+  if (!node.has_input(2) || node.real("beta", 1) == 0) return {product};
+  const int sum = build.apply("add", {product, scaled(node, build, node.input(2), "beta")});
+  if (build.shape(sum) != build.shape(product)) {
+    build.refuse("C is {}, which does not broadcast to the product, {}",
+                 to_string(build.type(node.input(2))), to_string(build.type(product)));
+  }
+  return {sum};
+}
+
+// Before opset 14, further outputs meant training, with other statistics; they are refused.
+Results batch_norm(const NodeView& node, GraphBuilder& build) {
+  Attributes attributes = node.attributes();
+  if (node.integer("training_mode", 0) == 0) attributes.erase("momentum");
+  return build.apply_all("batch_norm", node.inputs(), attributes);
+}
+
+Results layer_norm(const NodeView& node, GraphBuilder& build) {
+  const OnnxElement stash{node.integer("stash_type", 1)};
+  if (stash.dtype() != DType::f32) build.refuse("stash_type={} is not supported", stash.name());
+  Attributes attributes = node.attributes();
+  attributes.erase("stash_type");
+  if (node.wanted_outputs() > 1) attributes["statistics"] = int64_t{1};
+  return build.apply_all("layer_norm", node.inputs(), attributes);
+}
+
+// A layer norm of each channel. PyTorch also exports group norm with it.
+Results instance_norm(const NodeView& node, GraphBuilder& build) {
+  const Shape shape = build.shape(node.input(0));
+  if (shape.size() < 3) build.refuse("the input {} has no spatial axis", to_string(shape));
+  Shape channels(shape.size() - 1, 1);
+  channels[0] = shape[1];
+  return build.apply_all("layer_norm",
+                         {node.input(0), build.reshape(node.input(1), channels),
+                          build.reshape(node.input(2), channels)},
+                         {{"axis", int64_t{2}}, {"epsilon", node.real("epsilon", 1e-5)}});
+}
+
+// The type that an attribute names, unless it is absent or 0.
+std::optional<DType> type_attribute(const NodeView& node, const GraphBuilder& build,
+                                    const std::string& attribute) {
+  const int64_t code = node.integer(attribute, 0);
+  return code == 0 ? std::nullopt : std::optional(build.supported({code}, attribute));
+}
+
+Attributes granularity(const NodeView& node) {
+  return {{"axis", node.integer("axis", 1)}, {"block_size", node.integer("block_size", 0)}};
+}
+
+// `saturate` concerns only 8-bit floats, which are refused.
+Results quantize(const NodeView& node, GraphBuilder& build) {
+  Attributes attributes = granularity(node);
+  const std::optional<DType> to = type_attribute(node, build, "output_dtype");
+  if (to && !node.has_input(2)) attributes["to"] = std::string(name_of(*to));
+  if (to && node.has_input(2) && build.dtype(node.input(2)) != *to) {
+    build.refuse("output_dtype differs from the type of the zero point");
+  }
+  const DType precision =
+      type_attribute(node, build, "precision").value_or(build.dtype(node.input(1)));
+  return build.apply_all("quantize",
+                         {build.cast(node.input(0), precision),
+                          build.cast(node.input(1), precision), node.optional_input(2)},
+                         attributes);
+}
+
+// Never evaluated at import: the graph needs to see it to choose integer kernels.
+Results dequantize(const NodeView& node, GraphBuilder& build) {
+  const DType to = type_attribute(node, build, "output_dtype").value_or(build.dtype(node.input(1)));
+  return build.add_node("dequantize",
+                        {node.input(0), build.cast(node.input(1), to), node.optional_input(2)},
+                        granularity(node));
+}
+
+}  // namespace
+
+std::vector<Translation> arithmetic_translations() {
+  return {
+      same_as("Abs", "abs", 1),
+      same_as("Add", "add", 2),
+      same_as("And", "logical_and", 2),
+      same_as("Ceil", "ceil", 1),
+      same_as("Clip", "clip", 3),
+      same_as("Cos", "cos", 1),
+      same_as("Div", "div", 2),
+      same_as("Equal", "equal", 2),
+      same_as("Erf", "erf", 1),
+      same_as("Exp", "exp", 1),
+      same_as("Floor", "floor", 1),
+      same_as("Gelu", "gelu", 1, {"approximate"}),
+      same_as("Greater", "greater", 2),
+      same_as("GreaterOrEqual", "greater_equal", 2),
+      same_as("HardSigmoid", "hard_sigmoid", 1, {"alpha", "beta"}),
+      same_as("HardSwish", "hard_swish", 1),
+      same_as("IsNaN", "is_nan", 1),
+      same_as("LeakyRelu", "leaky_relu", 1, {"alpha"}),
+      same_as("Less", "less", 2),
+      same_as("LessOrEqual", "less_equal", 2),
+      same_as("Log", "log", 1),
+      same_as("MatMul", "matmul", 2),
+      same_as("MatMulInteger", "matmul", 4),
+      same_as("Mod", "mod", 2, {"fmod"}),
+      same_as("Mul", "mul", 2),
+      same_as("Neg", "neg", 1),
+      same_as("Not", "logical_not", 1),
+      same_as("Or", "logical_or", 2),
+      same_as("Pow", "pow", 2),
+      same_as("Reciprocal", "reciprocal", 1),
+      same_as("Relu", "relu", 1),
+      same_as("Round", "round", 1),
+      same_as("Sigmoid", "sigmoid", 1),
+      same_as("Sign", "sign", 1),
+      same_as("Sin", "sin", 1),
+      same_as("Softplus", "softplus", 1),
+      same_as("Sqrt", "sqrt", 1),
+      same_as("Sub", "sub", 2),
+      same_as("Tanh", "tanh", 1),
+      same_as("Where", "where", 3),
+      same_as("Xor", "logical_xor", 2),
+      chain_of("Max", "max"),
+      chain_of("Min", "min"),
+      chain_of("Sum", "add"),
+      reduction("ReduceMax", "reduce_max", -HUGE_VAL),
+      reduction("ReduceMean", "reduce_mean", NAN),
+      reduction("ReduceMin", "reduce_min", HUGE_VAL),
+      reduction("ReduceSum", "reduce_sum", 0),
+      softmax_like("LogSoftmax", "log_softmax"),
+      softmax_like("Softmax", "softmax"),
+      {"BatchNormalization", 5, {"epsilon", "momentum", "training_mode"}, batch_norm, 7},
+      {"Cast", 1, {"to", "saturate", "round_mode"}, cast_to},
+      {"CastLike", 2, {"saturate", "round_mode"}, cast_like},
+      {"DequantizeLinear", 3, {"axis", "block_size", "output_dtype"}, dequantize},
+      {"Dropout", 3, {"ratio", "seed"}, dropout, 7},
+      {"Gemm", 3, {"alpha", "beta", "transA", "transB"}, gemm},
+      {"InstanceNormalization", 3, {"epsilon"}, instance_norm},
+      {"LayerNormalization", 3, {"axis", "epsilon", "stash_type"}, layer_norm},
+      {"PRelu", 2, {}, prelu, 7},
+      {"QuantizeLinear",
+       3,
+       {"axis", "block_size", "output_dtype", "precision", "saturate"},
+       quantize},
+  };
+}
+
+}  // namespace opsmith

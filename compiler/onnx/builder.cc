@@ -1,0 +1,169 @@
+#include "compiler/onnx/builder.h"
+
+#include "compiler/base/error.h"
+#include "compiler/reference/evaluate.h"
+
+namespace opsmith {
+namespace {
+
+constexpr int64_t kMaxTableElements = 1 << 24;
+// A node that costs more than this runs at load instead, as compiled code.
+constexpr int64_t kMaxEvaluatedPoints = 1 << 13;
+
+bool is_cheap(const Definition& definition) {
+  double total = 0;
+  for (const Kernel& kernel : definition.kernels) {
+    double points = 1;
+    for (const Axis& axis : kernel.axes) points *= static_cast<double>(axis.extent);
+    total += points;
+  }
+  return total <= kMaxEvaluatedPoints;
+}
+
+Tensor to_tensor(const TensorType& type, const Evaluated& result) {
+  Tensor tensor(type);
+  for (size_t i = 0; i < result.positions.size(); ++i) {
+    if (is_float(type.dtype)) {
+      tensor.set(result.positions[i], result.values[i]);
+    } else {
+      tensor.set_int(result.positions[i], result.integers[i]);
+    }
+  }
+  return tensor;
+}
+
+}  // namespace
+
+void GraphBuilder::fail(const std::string& reason) const {
+  throw InputError(place_ + ": " + reason);
+}
+
+std::optional<Tensor> GraphBuilder::known(int value) const {
+  return is_large(graph_.values[value].type) ? std::nullopt : graph_.values[value].data;
+}
+
+DType GraphBuilder::supported(OnnxElement element, std::string_view subject) const {
+  if (!element.dtype()) refuse("the type {} of {} is not supported", element.name(), subject);
+  return *element.dtype();
+}
+
+// Not Graph::add_value, which refuses empty tensors.
+int GraphBuilder::add_value(Value value) {
+  check_limits(value.type.shape, place_);
+  graph_.values.push_back(std::move(value));
+  return static_cast<int>(graph_.values.size()) - 1;
+}
+
+int GraphBuilder::input(std::string name, TensorType type) {
+  return add_value({std::move(name), std::move(type), Value::Source::input});
+}
+
+int GraphBuilder::weight(const OnnxTensor& tensor, const std::string& name) {
+  const DType dtype = supported(tensor.element, fmt::format("tensor '{}'", name));
+  return add_value({name, {dtype, tensor.shape}, Value::Source::weight, tensor.data});
+}
+
+int GraphBuilder::constant(Tensor data) {
+  TensorType type = data.type();
+  return add_value({"", std::move(type), Value::Source::weight, std::move(data)});
+}
+
+Tensor GraphBuilder::table(TensorType type) {
+  check_limits(type.shape, place_ + ": a result");
+  if (type.elements() > kMaxTableElements - table_elements_) {
+    refuse("the ranges and index tables of a model are limited to {} elements", kMaxTableElements);
+  }
+  table_elements_ += type.elements();
+  return Tensor(std::move(type));
+}
+
+int GraphBuilder::integers(const std::vector<int64_t>& values) {
+  Tensor data = table({DType::i64, {std::ssize(values)}});
+  for (size_t i = 0; i < values.size(); ++i) data.set_int(i, values[i]);
+  return constant(data);
+}
+
+std::vector<int> GraphBuilder::add(Node node) {
+  for (int value : node.inputs) {
+    if (value >= 0 && is_empty(value)) {
+      refuse("the empty operand {} is not supported", to_string(type(value)));
+    }
+  }
+  node.place = place_;
+  return graph_.add_node(std::move(node));
+}
+
+std::vector<int> GraphBuilder::add_node(std::string op, std::vector<int> inputs,
+                                        Attributes attributes) {
+  return add({std::move(op), std::move(inputs), std::move(attributes)});
+}
+
+std::vector<int> GraphBuilder::call(const std::string& op, std::vector<int> inputs,
+                                    Attributes attributes) {
+  Node node{op, std::move(inputs), std::move(attributes)};
+  node.declaration = graph_.operators.at(op);
+  return add(std::move(node));
+}
+
+std::vector<int> GraphBuilder::apply_all(std::string op, std::vector<int> inputs,
+                                         Attributes attributes) {
+  std::vector<int> results = add_node(std::move(op), std::move(inputs), std::move(attributes));
+  evaluate_last_node();
+  return results;
+}
+
+void GraphBuilder::evaluate_last_node() {
+  const Node& node = graph_.nodes.back();
+  std::vector<Tensor> operands;
+  for (int value : node.inputs) {
+    if (value < 0) continue;
+    const std::optional<Tensor> data = known(value);
+    if (!data) return;
+    operands.push_back(*data);
+  }
+  const Definition& definition = definition_of(node);
+  if (!is_cheap(definition)) return;
+  const std::vector<Evaluated> results = evaluate(definition, operands);
+  for (size_t i = 0; i < results.size(); ++i) {
+    Value& value = graph_.values[node.outputs[i]];
+    value.source = Value::Source::weight;
+    value.data = to_tensor(value.type, results[i]);
+  }
+  graph_.nodes.pop_back();
+}
+
+int GraphBuilder::reshape(int value, const Shape& shape) {
+  const TensorType from = type(value);
+  if (from.shape == shape) return value;
+  check_limits(shape, place_ + ": the result");
+  if (element_count(shape) != from.elements()) {
+    refuse("cannot reshape {} to {}", to_string(from), to_string(shape));
+  }
+  if (is_empty(value)) return empty({from.dtype, shape});
+  if (const std::optional<Tensor> data = known(value)) return constant(data->reshaped(shape));
+  return add_node("reshape", {value}, {{"shape", shape}}).front();
+}
+
+int GraphBuilder::cast(int value, DType to) {
+  if (dtype(value) == to) return value;
+  if (is_empty(value)) return empty({to, shape(value)});
+  return apply("cast", {value}, {{"to", std::string(name_of(to))}});
+}
+
+int GraphBuilder::expand(int value, const Shape& shape) {
+  check_limits(shape, place_ + ": the result");
+  if (element_count(shape) == 0) return empty({dtype(value), shape});
+  if (element_count(shape) == type(value).elements()) return reshape(value, shape);
+  return apply("expand", {value}, {{"shape", shape}});
+}
+
+int GraphBuilder::slice(int value, int64_t axis, int64_t start, int64_t count) {
+  TensorType result = type(value);
+  if (result.shape[axis] == count) return value;
+  result.shape[axis] = count;
+  if (result.elements() == 0) return empty(result);
+  return apply("slice", {value},
+               {{"starts", Shape{start}}, {"ends", Shape{start + count}}, {"axes", Shape{axis}}});
+}
+
+}  // namespace opsmith

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "compiler/onnx/model.h"
+
+namespace opsmith {
+
+// Adds values and nodes to a graph, by value id. A node whose operands are small and known is
+// evaluated at once, which resolves a model's shape arithmetic. Values may be empty, but no node
+// may read an empty one.
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(Graph& graph) : graph_(graph) {}
+
+  // Where the nodes and errors that follow come from.
+  void set_place(std::string place) { place_ = std::move(place); }
+  // Throws InputError, starting with the place.
+  template <typename... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
+    fail(fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  TensorType type(int value) const { return graph_.values[value].type; }
+  Shape shape(int value) const { return type(value).shape; }
+  DType dtype(int value) const { return graph_.values[value].type.dtype; }
+  int64_t rank(int value) const { return std::ssize(graph_.values[value].type.shape); }
+  bool is_empty(int value) const { return graph_.values[value].type.elements() == 0; }
+  // The data of a constant that is not large.
+  std::optional<Tensor> known(int value) const;
+  // Refuses a type that opsmith lacks. `subject` says what has that type.
+  DType supported(OnnxElement element, std::string_view subject) const;
+
+  int input(std::string name, TensorType type);
+  int weight(const OnnxTensor& tensor, const std::string& name);
+  int constant(Tensor data);
+  // A zeroed tensor to fill and pass to `constant`. A model's tables are limited in total size.
+  Tensor table(TensorType type);
+  int scalar(DType type, double value) { return add_scalar(graph_, type, value); }
+  int integers(const std::vector<int64_t>& values);
+  int empty(TensorType type) { return constant(table(std::move(type))); }
+
+  // The results of a built-in operator.
+  std::vector<int> apply_all(std::string op, std::vector<int> inputs, Attributes attributes = {});
+  int apply(std::string op, std::vector<int> inputs, Attributes attributes = {}) {
+    return apply_all(std::move(op), std::move(inputs), std::move(attributes)).front();
+  }
+  // The same, never evaluated at import.
+  std::vector<int> add_node(std::string op, std::vector<int> inputs, Attributes attributes);
+  // The results of a user's operator, even one named as a built-in one is.
+  std::vector<int> call(const std::string& op, std::vector<int> inputs, Attributes attributes);
+
+  // These take and give empty values too, and add no node that would change nothing.
+  int reshape(int value, const Shape& shape);
+  int cast(int value, DType to);
+  // `value` must broadcast to `shape`.
+  int expand(int value, const Shape& shape);
+  // `count` elements along `axis`, all of which must be inside.
+  int slice(int value, int64_t axis, int64_t start, int64_t count);
+
+ private:
+  [[noreturn]] void fail(const std::string& reason) const;
+  int add_value(Value value);
+  std::vector<int> add(Node node);
+  void evaluate_last_node();
+
+  Graph& graph_;
+  std::string place_;
+  int64_t table_elements_ = 0;
+};
+
+}  // namespace opsmith

@@ -1,0 +1,56 @@
+#include "compiler/onnx/external_data.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "compiler/base/error.h"
+
+namespace opsmith {
+
+namespace fs = std::filesystem;
+
+ExternalData::Mapping ExternalData::map_file(const std::string& location) const {
+  const fs::path folder = fs::canonical(folder_);
+  const fs::path path = fs::weakly_canonical(folder / location);
+  const fs::path relative = path.lexically_relative(folder);
+  if (fs::path(location).is_absolute() || relative.empty() || *relative.begin() == "..") {
+    throw InputError("the path must be relative and stay inside the model's folder");
+  }
+  const uint64_t size = fs::file_size(path);
+  if (size == 0) return {};
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) throw std::system_error(errno, std::generic_category());
+  // Private and writable, as any tensor's memory is.
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+  const int error = errno;
+  close(file);
+  if (address == MAP_FAILED) throw std::system_error(error, std::generic_category());
+  return {{static_cast<std::byte*>(address), [size](std::byte* data) { munmap(data, size); }},
+          size};
+}
+
+std::shared_ptr<std::byte> ExternalData::map(const std::string& location, uint64_t offset,
+                                             uint64_t length, const std::string& subject) {
+  const auto refusal = [&](const std::string& reason) {
+    return InputError(
+        fmt::format("{}: cannot read its external data in '{}': {}", subject, location, reason));
+  };
+  try {
+    if (!files_.contains(location)) files_.emplace(location, map_file(location));
+  } catch (const std::system_error& error) {
+    throw refusal(error.code().message());
+  } catch (const InputError& error) {
+    throw refusal(error.what());
+  }
+  const Mapping& file = files_.at(location);
+  if (offset > file.size || length > file.size - offset) {
+    throw refusal(
+        fmt::format("the file is too short: it has {} bytes, and {} are needed from {} on",
+                    file.size, length, offset));
+  }
+  return {file.data, file.data.get() + offset};
+}
+
+}  // namespace opsmith

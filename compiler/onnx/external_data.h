@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+
+namespace opsmith {
+
+// The files beside a model that hold its weights. Each is mapped once, so weights take no memory
+// until they are read.
+class ExternalData {
+ public:
+  explicit ExternalData(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  // `length` bytes of a file, which the result keeps mapped. Throws InputError, starting with
+  // `subject`, if the file is missing, short, or outside the folder once links are followed.
+  std::shared_ptr<std::byte> map(const std::string& location, uint64_t offset, uint64_t length,
+                                 const std::string& subject);
+
+ private:
+  struct Mapping {
+    std::shared_ptr<std::byte> data;
+    uint64_t size = 0;
+  };
+
+  Mapping map_file(const std::string& location) const;
+
+  std::filesystem::path folder_;
+  std::map<std::string, Mapping> files_;
+};
+
+}  // namespace opsmith

@@ -1,0 +1,205 @@
+#include "compiler/onnx/import.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/base/error.h"
+#include "compiler/onnx/input_shapes.h"
+#include "compiler/onnx/translation.h"
+
+namespace opsmith {
+namespace {
+
+constexpr int64_t kNewestOpset = 29;
+
+const Translation* find_translation(const OnnxNode& node) {
+  static const std::map<std::string_view, Translation> kTranslations = [] {
+    std::map<std::string_view, Translation> all;
+    for (const auto family : {arithmetic_translations, constant_translations, indexing_translations,
+                              resize_translations, shape_translations, window_translations}) {
+      for (const Translation& translation : family()) all.emplace(translation.op_type, translation);
+    }
+    return all;
+  }();
+  const auto found = kTranslations.find(node.op_type);
+  return node.domain.empty() && found != kTranslations.end() ? &found->second : nullptr;
+}
+
+// Goes on after a refusal, so that the user sees every unsupported node at once. What depends on a
+// refused node has no types to work from, and only its operator and attribute names are checked.
+class Importer {
+ public:
+  Importer(const OnnxModel& model, Graph& graph) : model_(model), graph_(graph), build_(graph) {}
+
+  void run(const std::map<std::string, int64_t>& dims, const std::map<std::string, Shape>& shapes) {
+    std::optional<std::vector<Shape>> bound;
+    attempt("", [&] { bound = input_shapes(model_.inputs, dims, shapes); });
+    for (size_t i = 0; i < model_.inputs.size(); ++i) {
+      const OnnxPort& input = model_.inputs[i];
+      attempt(fmt::format("input '{}'", input.name),
+              [&] { add_input(input, bound ? &(*bound)[i] : nullptr); });
+    }
+    for (const OnnxNode& node : model_.nodes) attempt(node.place, [&] { add_node(node); });
+    for (const OnnxPort& output : model_.outputs) {
+      attempt(fmt::format("output '{}'", output.name), [&] { add_output(output); });
+    }
+    if (!refusals_.empty()) throw InputError(fmt::format("{}", fmt::join(refusals_, "\n")));
+  }
+
+ private:
+  void attempt(const std::string& place, const std::function<void()>& step) {
+    build_.set_place(place);
+    try {
+      step();
+    } catch (const InputError& error) {
+      refusals_.emplace_back(error.what());
+    }
+  }
+
+  // Returns whether the name is new.
+  bool declare(const std::string& name) {
+    return !model_.initializers.contains(name) && values_.emplace(name, std::nullopt).second;
+  }
+
+  // Nothing for a tensor that depends on something refused.
+  std::optional<int> find(const std::string& name) {
+    if (const auto found = values_.find(name); found != values_.end()) return found->second;
+    const auto initializer = model_.initializers.find(name);
+    if (initializer == model_.initializers.end()) {
+      build_.refuse("tensor '{}' is not an input, an initializer or an earlier node's output",
+                    name);
+    }
+    return values_[name] = build_.weight(initializer->second, name);
+  }
+
+  void add_input(const OnnxPort& input, const Shape* shape) {
+    if (!declare(input.name)) build_.refuse("it is declared twice");
+    if (input.name.empty()) build_.refuse("it has no name");
+    if (!input.is_tensor) build_.refuse("only dense tensors are supported");
+    const DType dtype = build_.supported(input.element, "its elements");
+    if (shape != nullptr) values_[input.name] = build_.input(input.name, {dtype, *shape});
+  }
+
+  void check_form(const OnnxNode& node, const Translation& translation) const {
+    if (model_.opset < translation.first_opset) {
+      build_.refuse("it is supported from opset {} on, and the model has opset {}",
+                    translation.first_opset, model_.opset);
+    }
+    for (const std::string& name : node.attribute_names) {
+      if (std::ranges::count(translation.attributes, name) == 0) {
+        build_.refuse("the attribute '{}' is not supported{}", name,
+                      model_.opset < 11 ? "; export the model with opset 11 or later" : "");
+      }
+      if (std::ranges::count(node.attribute_names, name) > 1) {
+        build_.refuse("the attribute '{}' is given twice", name);
+      }
+    }
+    if (node.inputs.size() > translation.max_inputs) {
+      build_.refuse("it has {} inputs, and takes at most {}", node.inputs.size(),
+                    translation.max_inputs);
+    }
+  }
+
+  void check_users_operator(const OnnxNode& node) const {
+    if (graph_.operators.contains(node.op_type)) return;
+    if (node.domain.empty()) {
+      const bool branches =
+          node.op_type == "If" || node.op_type == "Loop" || node.op_type == "Scan";
+      build_.refuse("{} is not supported", branches ? "control flow" : "this operator");
+    }
+    build_.refuse(
+        "this operator of domain '{}' needs a definition: write `op {}` in a --rules file",
+        node.domain, node.op_type);
+  }
+
+  void declare_outputs(const OnnxNode& node) {
+    const std::string* repeated = nullptr;
+    for (const std::string& name : node.outputs) {
+      if (!name.empty() && !declare(name)) repeated = &name;
+    }
+    if (repeated != nullptr) build_.refuse("its output '{}' is already defined", *repeated);
+    if (node.outputs.empty()) build_.refuse("it has no outputs");
+  }
+
+  std::optional<std::vector<int>> find_inputs(const OnnxNode& node) {
+    std::vector<int> inputs;
+    for (const std::string& name : node.inputs) {
+      if (!name.empty() && std::ranges::count(node.outputs, name) > 0) {
+        build_.refuse("it reads its own output '{}'", name);
+      }
+      const std::optional<int> value = name.empty() ? -1 : find(name);
+      if (!value) return std::nullopt;
+      inputs.push_back(*value);
+    }
+    return inputs;
+  }
+
+  void add_node(const OnnxNode& node) {
+    declare_outputs(node);
+    const Translation* translation = find_translation(node);
+    if (translation != nullptr) {
+      check_form(node, *translation);
+    } else {
+      check_users_operator(node);
+    }
+    const std::optional<std::vector<int>> inputs = find_inputs(node);
+    if (!inputs) return;
+
+    const NodeView view(node, model_.opset, *inputs, build_);
+    const size_t first_new_value = graph_.values.size();
+    const Results results = translation != nullptr
+                                ? translation->translate(view, build_)
+                                : build_.call(node.op_type, *inputs, view.attributes());
+    if (view.wanted_outputs() > results.size()) {
+      build_.refuse("it has {} outputs, and only {} can be computed", view.wanted_outputs(),
+                    results.size());
+    }
+    for (size_t i = 0; i < view.wanted_outputs(); ++i) {
+      if (node.outputs[i].empty()) continue;
+      values_[node.outputs[i]] = results[i];
+      if (results[i] >= first_new_value) graph_.values[results[i]].name = node.outputs[i];
+    }
+  }
+
+  void add_output(const OnnxPort& output) {
+    if (!output_names_.insert(output.name).second) return;
+    const std::optional<int> value = find(output.name);
+    if (!value) return;
+    const TensorType type = build_.type(*value);
+    if (output.element.code != 0 && output.element.dtype() != type.dtype) {
+      build_.refuse("it is declared as {}, but computed as {}", output.element.name(),
+                    to_string(type));
+    }
+    // Exporters leave stale shapes behind, and other runtimes go on too.
+    if (!fits(type.shape, output)) {
+      graph_.notices.push_back(fmt::format("output '{}' is declared as {}, but computed as {}",
+                                           output.name, declared_shape(output),
+                                           to_string(type.shape)));
+    }
+    graph_.outputs.push_back({output.name, *value});
+  }
+
+  const OnnxModel& model_;
+  Graph& graph_;
+  GraphBuilder build_;
+  std::map<std::string, std::optional<int>> values_;
+  std::set<std::string> output_names_;
+  std::vector<std::string> refusals_;
+};
+
+}  // namespace
+
+void import_onnx(const OnnxModel& model, const std::map<std::string, int64_t>& dims,
+                 const std::map<std::string, Shape>& shapes, Graph& graph) {
+  if (model.outputs.empty()) throw InputError("the model has no outputs");
+  if (model.opset > kNewestOpset) {
+    graph.notices.push_back(
+        fmt::format("the model has opset {}, and is read as opset {}", model.opset, kNewestOpset));
+  }
+  Importer(model, graph).run(dims, shapes);
+  remove_unused(graph);
+}
+
+}  // namespace opsmith

@@ -1,0 +1,245 @@
+// Operators that pick elements by position: slices, gathers, scatters and pads.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "compiler/base/arithmetic.h"
+#include "compiler/onnx/translation.h"
+
+namespace opsmith {
+namespace {
+
+// The axes that an optional input names, or else the first `count`.
+Integers axes_input(const NodeView& node, size_t position, size_t count, int64_t rank) {
+  Integers first(count);
+  std::iota(first.begin(), first.end(), 0);
+  return node.axes(node.has_input(position) ? node.integers_input(position) : first, rank);
+}
+
+// Exporters write the int64 limits for "to the end", so nothing may be added to a bound unclamped.
+int64_t slice_length(int64_t start, int64_t end, int64_t step, int64_t extent) {
+  if (extent == 0) return 0;
+  const int64_t last = step > 0 ? extent : extent - 1;
+  start = std::clamp<int64_t>(start < 0 ? start + extent : start, 0, last);
+  end = std::clamp<int64_t>(end < 0 ? end + extent : end, step > 0 ? 0 : -1, last);
+  const int64_t distance = std::max<int64_t>(step > 0 ? end - start : start - end, 0);
+  return ceil_div(distance, std::abs(std::clamp(step, -extent, extent)));
+}
+
+Results slice(const NodeView& node, GraphBuilder& build) {
+  const int x = node.input(0);
+  const Integers starts = node.integers_input(1);
+  const Integers ends = node.integers_input(2);
+  const Integers axes = axes_input(node, 3, starts.size(), build.rank(x));
+  const Integers steps = node.has_input(4) ? node.integers_input(4) : Integers(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() ||
+      steps.size() != starts.size()) {
+    build.refuse("starts, ends, axes and steps differ in length");
+  }
+  TensorType result = build.type(x);
+  bool reverses = false;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (steps[i] == 0) build.refuse("a step is 0");
+    reverses |= steps[i] < 0;
+    result.shape[axes[i]] = slice_length(starts[i], ends[i], steps[i], result.shape[axes[i]]);
+  }
+  if (result.elements() == 0) return {build.empty(result)};
+  if (result == build.type(x) && !reverses) return {x};
+  return {build.apply("slice", {x},
+                      {{"starts", starts}, {"ends", ends}, {"axes", axes}, {"steps", steps}})};
+}
+
+// Refuses indices of another type and, where they are known, any outside the extents, which apply
+// to them in rotation.
+int checked_indices(const NodeView& node, const GraphBuilder& build, const Shape& extents) {
+  const int indices = node.input(1);
+  if (build.dtype(indices) != DType::i32 && build.dtype(indices) != DType::i64) {
+    build.refuse("its indices must be i32 or i64, and are {}", to_string(build.type(indices)));
+  }
+  const std::optional<Tensor> data = build.known(indices);
+  for (int64_t i = 0, count = data ? data->type().elements() : 0; i < count; ++i) {
+    const int64_t index = data->get_int(i);
+    const int64_t extent = extents[i % extents.size()];
+    if (index < -extent || index >= extent) {
+      build.refuse("index {} is outside the extent {}", index, extent);
+    }
+  }
+  return indices;
+}
+
+Results gather_along_axis(const NodeView& node, GraphBuilder& build) {
+  const int x = node.input(0);
+  const int64_t axis = node.axis(node.integer("axis", 0), build.rank(x));
+  const int indices = checked_indices(node, build, {build.shape(x)[axis]});
+  return {build.apply("gather", {x, indices}, {{"axis", axis}})};
+}
+
+// Adds to each element of `positions` its own index along `axis`, times `stride`.
+int add_own_index(GraphBuilder& build, int positions, int64_t axis, int64_t stride) {
+  Shape shape(build.rank(positions) - axis, 1);
+  shape[0] = build.shape(positions)[axis];
+  if (shape[0] == 1) return positions;
+  Tensor offsets = build.table({DType::i64, shape});
+  for (int64_t i = 0; i < shape[0]; ++i) offsets.set_int(i, i * stride);
+  return build.apply("add", {positions, build.constant(offsets)});
+}
+
+// Each index counted from the start of its extent, times its stride.
+int offsets_of(const NodeView& node, GraphBuilder& build, const Shape& extents,
+               const Integers& strides) {
+  const int indices = build.cast(checked_indices(node, build, extents), DType::i64);
+  return build.apply(
+      "mul", {build.apply("mod", {indices, build.integers(extents)}), build.integers(strides)});
+}
+
+// This and GatherND become a gather from the flattened data.
+Results gather_elements(const NodeView& node, GraphBuilder& build) {
+  const Shape shape = build.shape(node.input(0));
+  const Shape wanted = build.shape(node.input(1));
+  const Integers strides = strides_of(shape);
+  const int64_t axis = node.axis(node.integer("axis", 0), std::ssize(shape));
+  if (wanted.size() != shape.size()) build.refuse("its data and indices differ in rank");
+  int positions = offsets_of(node, build, {shape[axis]}, {strides[axis]});
+  for (int64_t other = 0; other < std::ssize(shape); ++other) {
+    if (other == axis) continue;
+    if (wanted[other] > shape[other]) build.refuse("its indices are too long on axis {}", other);
+    positions = add_own_index(build, positions, other, strides[other]);
+  }
+  return {build.apply("gather", {build.reshape(node.input(0), {element_count(shape)}), positions})};
+}
+
+Results gather_nd(const NodeView& node, GraphBuilder& build) {
+  const Shape shape = build.shape(node.input(0));
+  const Shape tuples = build.shape(node.input(1));
+  const int64_t batch = node.integer("batch_dims", 0);
+  if (batch < 0 || batch >= std::ssize(tuples) || tuples.back() < 1 ||
+      batch + tuples.back() > std::ssize(shape) ||
+      !std::equal(tuples.begin(), tuples.begin() + batch, shape.begin())) {
+    build.refuse("indices {} with batch_dims={} do not fit the data {}", to_string(tuples), batch,
+                 to_string(shape));
+  }
+  const Shape indexed(shape.begin(), shape.begin() + batch + tuples.back());
+  const Integers strides = strides_of(indexed);
+  const int offsets = offsets_of(node, build, {indexed.begin() + batch, indexed.end()},
+                                 {strides.begin() + batch, strides.end()});
+  int positions =
+      build.apply("reduce_sum", {offsets}, {{"axes", Integers{-1}}, {"keepdims", int64_t{0}}});
+  for (int64_t axis = 0; axis < batch; ++axis) {
+    positions = add_own_index(build, positions, axis, strides[axis]);
+  }
+  Shape rows(shape.begin() + std::ssize(indexed) - 1, shape.end());
+  rows[0] = element_count(indexed);
+  return {build.apply("gather", {build.reshape(node.input(0), rows), positions})};
+}
+
+// With known indices, each row of the result is a known row of the data or of the updates.
+Results scatter_nd(const NodeView& node, GraphBuilder& build) {
+  node.word("reduction", {"none"});
+  const Shape shape = build.shape(node.input(0));
+  const Tensor indices = node.constant_input(1);
+  Shape updates = indices.type().shape;
+  const int64_t depth = updates.empty() ? 0 : updates.back();
+  if (depth < 1 || depth > std::ssize(shape)) build.refuse("its indices do not fit its data");
+  updates.pop_back();
+  const int64_t count = element_count(updates);
+  updates.insert(updates.end(), shape.begin() + depth, shape.end());
+  if (updates != build.shape(node.input(2)))
+    build.refuse("its updates must be {}", to_string(updates));
+  if (element_count(updates) == 0) return {node.input(0)};
+
+  const Shape indexed(shape.begin(), shape.begin() + depth);
+  checked_indices(node, build, indexed);
+  const int64_t rows = element_count(indexed);
+  Tensor sources = build.table({DType::i32, {rows}});
+  for (int64_t row = 0; row < rows; ++row) sources.set_int(row, row);
+  for (int64_t update = 0; update < count; ++update) {
+    int64_t row = 0;
+    for (int64_t axis = 0; axis < depth; ++axis) {
+      row = row * shape[axis] + floor_mod(indices.get_int(update * depth + axis), shape[axis]);
+    }
+    sources.set_int(row, rows + update);
+  }
+  const int64_t width = element_count(shape) / rows;
+  const int both = build.apply(
+      "concat",
+      {build.reshape(node.input(0), {rows, width}), build.reshape(node.input(2), {count, width})},
+      {{"axis", int64_t{0}}});
+  return {build.reshape(build.apply("gather", {both, build.constant(sources)}), shape)};
+}
+
+// `pads` has every axis's start, then every axis's end, none of them negative.
+int pad_with_value(GraphBuilder& build, int x, const Integers& pads, int value) {
+  if (value < 0) return build.apply("pad", {x}, {{"pads", pads}});
+  value = build.reshape(value, {});
+  const std::optional<Tensor> data = build.known(value);
+  // The attribute is a finite double, which cannot hold every i64.
+  if (data && std::isfinite(data->get(0)) && data->type().dtype != DType::i64) {
+    return build.apply("pad", {x}, {{"pads", pads}, {"value", data->get(0)}});
+  }
+  const int ones = build.expand(build.scalar(DType::boolean, 1), build.shape(x));
+  return build.apply(
+      "where", {pad_with_value(build, ones, pads, -1), pad_with_value(build, x, pads, -1), value});
+}
+
+int64_t source_position(const std::string& mode, int64_t position, int64_t extent) {
+  if (mode == "wrap") return floor_mod(position, extent);
+  if (mode == "edge" || extent == 1) return std::clamp<int64_t>(position, 0, extent - 1);
+  const int64_t folded = floor_mod(position, 2 * (extent - 1));
+  return std::min(folded, 2 * (extent - 1) - folded);
+}
+
+int pad_with_copies(GraphBuilder& build, int x, const Integers& pads, const std::string& mode) {
+  if (build.is_empty(x)) build.refuse("mode={} cannot pad an empty tensor", mode);
+  const Shape shape = build.shape(x);
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    const int64_t extent = pads[axis] + shape[axis] + pads[axis + shape.size()];
+    if (extent == shape[axis]) continue;
+    Tensor sources = build.table({DType::i32, {extent}});
+    for (int64_t i = 0; i < extent; ++i) {
+      sources.set_int(i, source_position(mode, i - pads[axis], shape[axis]));
+    }
+    x = build.apply("gather", {x, build.constant(sources)}, {{"axis", axis}});
+  }
+  return x;
+}
+
+// Negative pads crop first, and the rest pad what remains.
+Results pad(const NodeView& node, GraphBuilder& build) {
+  int x = node.input(0);
+  const std::string mode = node.word("mode", {"constant", "reflect", "edge", "wrap"});
+  const int64_t rank = build.rank(x);
+  const Integers given = node.integers_input(1);
+  const Integers axes = axes_input(node, 3, rank, rank);
+  if (given.size() != 2 * axes.size()) {
+    build.refuse("it needs {} pads, and has {}", 2 * axes.size(), given.size());
+  }
+  Integers pads(2 * rank);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t before = given[i];
+    const int64_t after = given[i + axes.size()];
+    const int64_t extent = build.shape(x)[axes[i]];
+    const int64_t start = -std::clamp<int64_t>(before, -kMaxElements, 0);
+    const int64_t kept = extent - start + std::clamp<int64_t>(after, -kMaxElements, 0);
+    if (kept < 0 || std::max(before, after) > kMaxElements) {
+      build.refuse("pads {} and {} do not fit the extent {}", before, after, extent);
+    }
+    x = build.slice(x, axes[i], start, kept);
+    pads[axes[i]] = std::max<int64_t>(before, 0);
+    pads[axes[i] + rank] = std::max<int64_t>(after, 0);
+  }
+  if (pads == Integers(2 * rank)) return {x};
+  if (mode != "constant") return {pad_with_copies(build, x, pads, mode)};
+  return {pad_with_value(build, x, pads, node.optional_input(2))};
+}
+
+}  // namespace
+
+std::vector<Translation> indexing_translations() {
+  return {
+      {"Gather", 2, {"axis"}, gather_along_axis},  {"GatherElements", 2, {"axis"}, gather_elements},
+      {"GatherND", 2, {"batch_dims"}, gather_nd},  {"Pad", 4, {"mode"}, pad},
+      {"ScatterND", 3, {"reduction"}, scatter_nd}, {"Slice", 5, {}, slice},
+  };
+}
+
+}  // namespace opsmith

@@ -1,0 +1,120 @@
+#include "compiler/onnx/translation.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace opsmith {
+
+size_t NodeView::wanted_outputs() const {
+  size_t count = source_.outputs.size();
+  while (count > 0 && source_.outputs[count - 1].empty()) --count;
+  return count;
+}
+
+int NodeView::optional_input(size_t position) const {
+  return position < inputs_.size() ? inputs_[position] : -1;
+}
+
+int NodeView::input(size_t position) const {
+  if (!has_input(position)) build_.refuse("input {} is missing", position);
+  return inputs_[position];
+}
+
+Tensor NodeView::constant_input(size_t position) const {
+  const int value = input(position);
+  if (build_.is_empty(value)) return Tensor(build_.type(value));
+  const std::optional<Tensor> data = build_.known(value);
+  if (!data) {
+    build_.refuse("input '{}' must be known at import, from shapes and small constants alone",
+                  source_.inputs[position]);
+  }
+  return *data;
+}
+
+Integers NodeView::integers_input(size_t position) const {
+  const Tensor data = constant_input(position);
+  if (is_float(data.type().dtype) || data.type().shape.size() > 1) {
+    build_.refuse("input '{}' must be a list of integers, and is {}", source_.inputs[position],
+                  to_string(data.type()));
+  }
+  Integers values(data.type().elements());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = data.get_int(i);
+  return values;
+}
+
+bool NodeView::has(const std::string& attribute) const {
+  return std::ranges::count(source_.attribute_names, attribute) > 0;
+}
+
+template <typename T>
+T NodeView::get(const std::string& attribute, std::optional<T> fallback, const char* kind) const {
+  if (!has(attribute)) {
+    if (!fallback) build_.refuse("the attribute '{}' is missing", attribute);
+    return *fallback;
+  }
+  const auto found = source_.attributes.find(attribute);
+  if (found == source_.attributes.end() || !std::holds_alternative<T>(found->second)) {
+    build_.refuse("the attribute '{}' must be {}", attribute, kind);
+  }
+  return std::get<T>(found->second);
+}
+
+int64_t NodeView::integer(const std::string& attribute, std::optional<int64_t> fallback) const {
+  return get(attribute, fallback, "an integer");
+}
+
+double NodeView::real(const std::string& attribute, std::optional<double> fallback) const {
+  return get(attribute, fallback, "a float");
+}
+
+Integers NodeView::integers(const std::string& attribute, std::optional<Integers> fallback) const {
+  return get(attribute, std::move(fallback), "a list of integers");
+}
+
+std::vector<double> NodeView::reals(const std::string& attribute) const {
+  return get<std::vector<double>>(attribute, std::nullopt, "a list of floats");
+}
+
+std::string NodeView::word(const std::string& attribute,
+                           std::initializer_list<std::string_view> choices) const {
+  std::string value = get<std::string>(attribute, std::string(*choices.begin()), "a string");
+  if (std::ranges::count(choices, value) == 0) {
+    build_.refuse("{}='{}' is not supported; it may be {}", attribute, value,
+                  fmt::join(choices, ", "));
+  }
+  return value;
+}
+
+std::optional<Integers> NodeView::attribute_or_input(const std::string& attribute) const {
+  if (has(attribute) && has_input(1)) {
+    build_.refuse("'{}' is given both as an attribute and as an input", attribute);
+  }
+  if (has(attribute)) return integers(attribute);
+  if (has_input(1)) return integers_input(1);
+  return std::nullopt;
+}
+
+Attributes NodeView::attributes() const {
+  for (const std::string& name : source_.attribute_names) {
+    if (!source_.attributes.contains(name)) {
+      build_.refuse("the attribute '{}' must be a number, a list of numbers or a string", name);
+    }
+  }
+  return source_.attributes;
+}
+
+int64_t NodeView::axis(int64_t given, int64_t rank) const {
+  if (given < -rank || given >= rank) build_.refuse("axis {} is outside rank {}", given, rank);
+  return given < 0 ? given + rank : given;
+}
+
+Integers NodeView::axes(Integers given, int64_t rank) const {
+  for (auto at = given.begin(); at != given.end(); ++at) {
+    *at = axis(*at, rank);
+    if (std::find(given.begin(), at, *at) != at) build_.refuse("axis {} is given twice", *at);
+  }
+  return given;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+
+#include "compiler/onnx/builder.h"
+
+namespace opsmith {
+
+using Integers = std::vector<int64_t>;
+// The value ids of a node's outputs, in order.
+using Results = std::vector<int>;
+
+// An ONNX node with its inputs resolved to value ids. Every accessor refuses, naming the node, what
+// is missing, of the wrong kind or out of range.
+class NodeView {
+ public:
+  NodeView(const OnnxNode& source, int64_t opset, std::vector<int> inputs,
+           const GraphBuilder& build)
+      : source_(source), opset_(opset), inputs_(std::move(inputs)), build_(build) {}
+
+  const OnnxNode& source() const { return source_; }
+  int64_t opset() const { return opset_; }
+  // The number of outputs up to the last one that has a name.
+  size_t wanted_outputs() const;
+
+  // -1 stands for an input that is left out.
+  const std::vector<int>& inputs() const { return inputs_; }
+  int optional_input(size_t position) const;
+  bool has_input(size_t position) const { return optional_input(position) >= 0; }
+  int input(size_t position) const;
+  // The data of an input that must be known at import.
+  Tensor constant_input(size_t position) const;
+  Integers integers_input(size_t position) const;
+
+  bool has(const std::string& attribute) const;
+  // An attribute with no `fallback` is required.
+  int64_t integer(const std::string& attribute, std::optional<int64_t> fallback = {}) const;
+  double real(const std::string& attribute, std::optional<double> fallback = {}) const;
+  Integers integers(const std::string& attribute, std::optional<Integers> fallback = {}) const;
+  std::vector<double> reals(const std::string& attribute) const;
+  // Defaults to the first choice.
+  std::string word(const std::string& attribute,
+                   std::initializer_list<std::string_view> choices) const;
+  // A list that later opsets moved from an attribute to the second input.
+  std::optional<Integers> attribute_or_input(const std::string& attribute) const;
+  // All attributes, for an operator that gives them the same names and meanings.
+  Attributes attributes() const;
+
+  // Counted from the start, and inside the rank.
+  int64_t axis(int64_t given, int64_t rank) const;
+  // The same for axes that must all differ.
+  Integers axes(Integers given, int64_t rank) const;
+
+ private:
+  template <typename T>
+  T get(const std::string& attribute, std::optional<T> fallback, const char* kind) const;
+
+  const OnnxNode& source_;
+  int64_t opset_;
+  std::vector<int> inputs_;
+  const GraphBuilder& build_;
+};
+
+// How one ONNX operator becomes operators of the language.
+struct Translation {
+  static constexpr size_t kAnyNumber = SIZE_MAX;
+
+  std::string_view op_type;
+  size_t max_inputs = 1;
+  // Those that `translate` heeds. Any other is refused.
+  std::vector<std::string_view> attributes;
+  std::function<Results(const NodeView&, GraphBuilder&)> translate;
+  // Before this opset the operator meant something else with the same attributes.
+  int64_t first_opset = 1;
+};
+
+// The translations, one family to a file.
+std::vector<Translation> arithmetic_translations();
+std::vector<Translation> constant_translations();
+std::vector<Translation> indexing_translations();
+std::vector<Translation> resize_translations();
+std::vector<Translation> shape_translations();
+std::vector<Translation> window_translations();
+
+}  // namespace opsmith

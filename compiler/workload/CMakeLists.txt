@@ -1,0 +1,1 @@
+opsmith_library(workload opsmith_graph opsmith_onnx)
