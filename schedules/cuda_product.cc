@@ -55,7 +55,7 @@ ProductSize size_of(const Definition& definition, const Grouped& product, const 
                    .n = extent(kN),
                    .k = extent(kK),
                    .sum_bytes = byte_size(product.kernel.body->type),
-                   .instruction = matrix_instruction_for(product.kernel, target)};
+                   .instruction = matrix_instruction_for(product.kernel, target, false)};
   for (int operand : {0, 1}) {
     size.bytes[operand] = byte_size(operands_of(product.kernel)[operand]->type);
     size.copy_cost[operand] =
@@ -84,18 +84,21 @@ struct Cutters {
   Cutter k;
 };
 
-std::vector<Loop> warp_loops(const Tiling& tiling, int64_t depth, Cutters& cut) {
+std::vector<Loop> warp_loops(const Tiling& tiling, const MatrixInstruction& instruction,
+                             Cutters& cut) {
   const Loop pair = cut.n.take(2, vector);
   const Loop lane_n = cut.n.take(4, thread);
   const Loop lane_m = cut.m.take(8, thread);
   const Loop half = cut.m.take(2, unroll);
-  const Loop terms = cut.k.take(depth, unroll);
+  const Loop group = cut.m.take(instruction.in_groups ? 4 : 1, thread);
+  const Loop terms = cut.k.take(instruction.depth(), unroll);
   const Loop tile_m = cut.m.take(tiling.tile_m, unroll);
   const Loop tile_n = cut.n.take(tiling.tile_n, unroll);
   const Loop tile_k = cut.k.take(tiling.tile_k, unroll);
   return {cut.k.take(tiling.workers_k, thread),
           cut.m.take(tiling.workers_m, thread),
           cut.n.take(tiling.workers_n, thread),
+          group,
           lane_m,
           lane_n,
           tile_k,
@@ -142,7 +145,13 @@ std::optional<ProductSize> product_size(const Definition& definition, const Kern
 KernelSchedule schedule_product(const Definition& definition, const Kernel& kernel,
                                 const Target& target, Knobs& knobs) {
   const Grouped product = as_product(definition, kernel).value();
-  const ProductSize size = size_of(definition, product, target);
+  ProductSize size = size_of(definition, product, target);
+  // Not the default, because its code runs on no later generation.
+  const MatrixInstruction* in_groups = matrix_instruction_for(product.kernel, target, true);
+  if (in_groups && std::min({size.m, size.n, size.k / 4}) >= 64 &&
+      knobs.variant("wgmma", {0, 1}, 0) != 0) {
+    size.instruction = in_groups;
+  }
   const Tiling tiling = choose_tiling(size, target, knobs);
   KernelSchedule schedule{.stages = packing_stages(definition, product.kernel),
                           .fused = product.fused};
@@ -151,7 +160,7 @@ KernelSchedule schedule_product(const Definition& definition, const Kernel& kern
   std::vector<Loop> enclosed;
   if (size.instruction) {
     schedule.instruction = size.instruction->name;
-    enclosed = warp_loops(tiling, size.instruction->depth(), cut);
+    enclosed = warp_loops(tiling, *size.instruction, cut);
   } else {
     const auto across = [&](int operand) {
       return is_packed(schedule.stages, operand) ||

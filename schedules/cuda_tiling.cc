@@ -26,7 +26,9 @@ struct Units {
 };
 
 Units units_of(const ProductSize& size) {
-  return size.instruction ? Units{16, 8, size.instruction->depth(), kWarp} : Units{};
+  if (!size.instruction) return {};
+  const int64_t warps = size.instruction->in_groups ? 4 : 1;
+  return {16 * warps, 8, size.instruction->depth(), warps * kWarp};
 }
 
 // Completes the tiling with a depth and stages, and gives infinity if it does not fit.
@@ -50,8 +52,10 @@ double estimate_cycles(const ProductSize& size, const TilingChoices& choices, co
   }
   const int64_t k = tiling.tile_k * tiling.workers_k * unit.k;
   const int64_t steps = ceil_div(size.k, k);
-  const int64_t stage_bytes = (k + 16) * row_bytes + 32 * k + 256;
-  tiling.stages = 3 * stage_bytes <= target.shared_bytes_per_block ? 3 : 2;
+  const bool in_groups = size.instruction && size.instruction->in_groups;
+  const int64_t stage_bytes = k * row_bytes + (in_groups ? 0 : 16 * (m + n + 2 * k) + 256);
+  tiling.stages =
+      choices.stages[choices.stages[1] * stage_bytes <= target.shared_bytes_per_block ? 1 : 0];
   const int64_t result_bytes = tiling.workers_k * m * (n + 16) * size.sum_bytes;
   if (std::max(tiling.stages * stage_bytes, result_bytes + 128) > target.shared_bytes_per_block ||
       k * std::max(m, n) > 64 * threads * (size.instruction ? 4 : 1)) {
@@ -65,7 +69,7 @@ double estimate_cycles(const ProductSize& size, const TilingChoices& choices, co
   // Instructions that read shared memory, and the cycles that each keeps it busy.
   const double reads = tiling.tile_k * (size.instruction ? tiling.tile_m + tiling.tile_n / 2.0
                                                          : (tiling.tile_m + tiling.tile_n) / 4.0);
-  const double read_cycles = size.instruction ? 4 : 2.5;
+  const double read_cycles = in_groups ? 1.5 : size.instruction ? 4 : 2.5;
   const double copies =
       k * (m * size.bytes[0] * size.copy_cost[0] + n * size.bytes[1] * size.copy_cost[1]) /
       static_cast<double>(kVectorBytes * threads);
@@ -88,6 +92,11 @@ TilingChoices tiling_choices(const ProductSize& size) {
   const int64_t m = ceil_div(size.m, unit.m);
   const int64_t n = ceil_div(size.n, unit.n);
   const int64_t k = ceil_div(size.k, unit.k);
+  if (size.instruction && size.instruction->in_groups) {
+    return {up_to(m, {1, 2, 4}), up_to(n / 8, {1, 2}),  {1},
+            up_to(m, {1, 2}),    up_to(n, {8, 16, 32}), {4},
+            {3, 4, 6, 8}};
+  }
   if (size.instruction) {
     return {
         up_to(m, {1, 2, 4, 8}), up_to(n, {1, 2, 4}),    up_to(k, {1, 2, 4}), up_to(m, {1, 2, 4}),

@@ -20,8 +20,8 @@ struct ProductSize {
   const MatrixInstruction* instruction = nullptr;
 };
 
-// A worker is a thread, whose unit is one product; with a matrix instruction it is a warp, whose
-// unit is that instruction.
+// A worker is a thread, whose unit is one product; with a matrix instruction it is a warp or a
+// group of warps, whose unit is 8 columns of that instruction.
 struct Tiling {
   int64_t workers_m = 1;
   int64_t workers_n = 1;

@@ -36,6 +36,12 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.run(module, modules);
 }
 
+bool needs_exact_generation(std::span<const Program> programs) {
+  return std::ranges::any_of(programs, [](const Program& program) {
+    return std::ranges::any_of(program.routines, &Routine::exact_generation);
+  });
+}
+
 std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
                                            std::span<const Program> programs, const Target& target,
                                            llvm::TargetMachine& machine) {
@@ -74,7 +80,8 @@ std::unique_ptr<llvm::Module> generate_module(llvm::LLVMContext& context,
 std::string generate_code(std::span<const Program> programs, const Target& target,
                           CodeFormat format) {
   llvm::LLVMContext context;
-  const std::unique_ptr<llvm::TargetMachine> machine = make_target_machine(target);
+  const std::unique_ptr<llvm::TargetMachine> machine =
+      make_target_machine(target, needs_exact_generation(programs));
   const std::unique_ptr<llvm::Module> module = build_module(context, programs, target, *machine);
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);

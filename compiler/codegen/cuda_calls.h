@@ -24,4 +24,17 @@ constexpr const char* kLoadMatrices = "load_matrices";
 // a (16 rows of 32 bytes) and b (8 such rows).
 constexpr const char* kMultiplyMatrices = "mma";
 
+// The rest are sm_90a's, for groups of four warps, whose products run in the background.
+// {accumulators, a, b}, {DType, n, a's panel bytes, b's panel bytes}. Starts to add the product of
+// a (64 by 16) and b (n by 16), both in swizzled shared memory. Panel bytes are 0 for an operand
+// whose rows run along the reduction, and otherwise the distance between runs of 64 elements.
+constexpr const char* kMultiplyInGroups = "wgmma";
+// Shows the thread's writes to shared memory to later products; a barrier must follow.
+constexpr const char* kPublishTiles = "publish_tiles";
+// These two go before and after a batch of products.
+constexpr const char* kBeginProducts = "begin_products";
+constexpr const char* kCommitProducts = "commit_products";
+// {}, {n}. Waits until at most the n latest batches are unfinished.
+constexpr const char* kWaitProducts = "wait_products";
+
 }  // namespace opsmith::cuda_call

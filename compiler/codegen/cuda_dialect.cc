@@ -1,5 +1,6 @@
 // NVPTX: the kernel's entry, and the Calls of cuda_calls.h as intrinsics.
 
+#include <fmt/format.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
@@ -25,9 +26,15 @@ llvm::Value* call(Builder& builder, intrinsic::ID id, const Values& arguments = 
   return builder.CreateIntrinsic(id, overloads, arguments);
 }
 
-void inline_ptx(Builder& builder, const char* text) {
-  auto* type = llvm::FunctionType::get(builder.getVoidTy(), false);
-  builder.CreateCall(llvm::InlineAsm::get(type, text, "~{memory}", true));
+llvm::Value* inline_ptx(Builder& builder, const std::string& text, const Values& arguments = {},
+                        const std::string& constraints = "", llvm::Type* result = nullptr) {
+  std::vector<llvm::Type*> types;
+  for (llvm::Value* argument : arguments) types.push_back(argument->getType());
+  auto* type = llvm::FunctionType::get(result ? result : builder.getVoidTy(), types, false);
+  llvm::CallInst* made = builder.CreateCall(
+      llvm::InlineAsm::get(type, text, constraints + "~{memory}", true), arguments);
+  made->setConvergent();
+  return made;
 }
 
 Values load_registers(Builder& builder, llvm::Type* type, llvm::Value* first, unsigned count) {
@@ -175,6 +182,43 @@ void multiply_matrices(Builder& builder, const CallSite& site, bool in_pieces) {
   store_registers(builder, c, site.pointers[0]);
 }
 
+// Where a matrix is in shared memory: its start, the distances between its panels and between its
+// groups of eight 128-byte rows, all in 16-byte units, and the kind of swizzle.
+llvm::Value* matrix_descriptor(Builder& builder, llvm::Value* start, uint64_t panel_bytes) {
+  const uint64_t layout =
+      std::max<uint64_t>(panel_bytes / 16, 1) << 16 | uint64_t{1024 / 16} << 32 | uint64_t{1} << 62;
+  llvm::Value* address = builder.CreatePtrToInt(start, builder.getInt32Ty());
+  llvm::Value* units = builder.CreateLShr(builder.CreateAnd(address, 0x3ffff), 4);
+  return builder.CreateOr(builder.CreateZExt(units, builder.getInt64Ty()), layout);
+}
+
+void multiply_in_groups(Builder& builder, const CallSite& site) {
+  const std::vector<int64_t>& immediates = site.call.immediates;
+  const unsigned count = immediates[1] / 2;
+  Values arguments = {matrix_descriptor(builder, site.pointers[1], immediates[2]),
+                      matrix_descriptor(builder, site.pointers[2], immediates[3]),
+                      builder.getInt32(immediates[2] != 0), builder.getInt32(immediates[3] != 0)};
+  std::string outputs;
+  std::string inputs = "l,l,n,n,";
+  std::vector<std::string> sums;
+  for (llvm::Value* sum : load_registers(builder, builder.getFloatTy(), site.pointers[0], count)) {
+    arguments.push_back(sum);
+    outputs += "=f,";
+    inputs += fmt::format("{},", sums.size());
+    sums.push_back(fmt::format("${}", sums.size()));
+  }
+  const std::string text = fmt::format(
+      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, ${3}, ${4}, 1, 1, 1, ${5}, "
+      "${6};",
+      immediates[1], name_of(static_cast<DType>(immediates[0])), fmt::join(sums, ", "), count,
+      count + 1, count + 2, count + 3);
+  llvm::Type* result = llvm::StructType::get(builder.getContext(),
+                                             std::vector<llvm::Type*>(count, builder.getFloatTy()));
+  store_registers(
+      builder, members_of(builder, inline_ptx(builder, text, arguments, outputs + inputs, result)),
+      site.pointers[0]);
+}
+
 class CudaDialect : public Dialect {
  public:
   explicit CudaDialect(int compute_capability) : compute_capability_(compute_capability) {}
@@ -221,6 +265,17 @@ class CudaDialect : public Dialect {
       load_matrices(builder, site);
     } else if (name == cuda_call::kMultiplyMatrices) {
       multiply_matrices(builder, site, compute_capability_ < 80);
+    } else if (name == cuda_call::kMultiplyInGroups) {
+      multiply_in_groups(builder, site);
+    } else if (name == cuda_call::kPublishTiles) {
+      inline_ptx(builder, "fence.proxy.async.shared::cta;");
+    } else if (name == cuda_call::kBeginProducts) {
+      inline_ptx(builder, "wgmma.fence.sync.aligned;");
+    } else if (name == cuda_call::kCommitProducts) {
+      inline_ptx(builder, "wgmma.commit_group.sync.aligned;");
+    } else if (name == cuda_call::kWaitProducts) {
+      inline_ptx(builder, "wgmma.wait_group.sync.aligned $0;",
+                 {builder.getInt32(site.call.immediates[0])}, "n,");
     } else {
       throw std::logic_error("CUDA has no operation " + name);
     }

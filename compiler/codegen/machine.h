@@ -11,6 +11,7 @@ class TargetMachine;
 namespace opsmith {
 
 // Registers LLVM's back ends on first use. A machine must stay on one thread.
-std::unique_ptr<llvm::TargetMachine> make_target_machine(const Target& target);
+std::unique_ptr<llvm::TargetMachine> make_target_machine(const Target& target,
+                                                         bool exact_generation = false);
 
 }  // namespace opsmith

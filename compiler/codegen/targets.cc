@@ -153,7 +153,8 @@ std::string missing_host_features(const Target& target) {
   return fmt::to_string(fmt::join(missing, ", "));
 }
 
-std::unique_ptr<llvm::TargetMachine> make_target_machine(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> make_target_machine(const Target& target,
+                                                         bool exact_generation) {
   static std::once_flag registered;
   std::call_once(registered, register_back_ends);
   std::string triple = "x86_64-unknown-linux-gnu";
@@ -161,7 +162,9 @@ std::unique_ptr<llvm::TargetMachine> make_target_machine(const Target& target) {
   std::string features;
   if (target.backend == Backend::cuda) {
     triple = "nvptx64-nvidia-cuda";
-    features = fmt::format("+ptx{}", gpu_generation(target.arch).ptx_version);
+    features =
+        fmt::format("+ptx{}", exact_generation ? 80 : gpu_generation(target.arch).ptx_version);
+    if (exact_generation) cpu += "a";
   } else if (target.aarch64) {
     // Plain NEON, so that the code runs on every AArch64 machine.
     triple = "aarch64-unknown-linux-gnu";

@@ -53,10 +53,10 @@ void call_host(Builder& builder, Function* function, llvm::ArrayRef<llvm::Value*
                      address_of(builder.getContext(), function), arguments);
 }
 
-// The intrinsic or the inline PTX that `call` names, if only a GPU has it.
+// The intrinsic or the PTX instruction that `call` names, if only a GPU has it.
 std::optional<std::string> gpu_operation(const llvm::CallInst& call) {
   if (const auto* ptx = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
-    return ptx->getAsmString();
+    return ptx->getAsmString().substr(0, ptx->getAsmString().find_first_of(" ;"));
   }
   if (!call.getCalledFunction()->getName().starts_with("llvm.nvvm.")) return std::nullopt;
   return llvm::Intrinsic::getBaseName(call.getIntrinsicID()).str();

@@ -48,7 +48,8 @@ void Grid::live(Thread& thread) {
   if (stopping_) return;
   if (setjmp(thread.exit) != 0) return;
   while (true) {
-    thread.copy_groups.assign(1, {});
+    thread.copies.assign(1, {});
+    thread.products.assign(1, {});
     kernel_();
     thread.waiting_at = nullptr;
     pause();
@@ -72,6 +73,7 @@ void Grid::pause() {
 void Grid::fail(const std::string& fault) {
   if (!on_fiber_) throw std::runtime_error(fmt::format("emulated block {}: {}", block_, fault));
   fault_ = fault;
+  pause();
 }
 
 void Grid::perform(const Operation& operation, Slots slots) {
@@ -90,7 +92,6 @@ void Grid::check_access(const void* address, uint64_t size, uint64_t alignment, 
   }
   fail(fmt::format("an access of {} bytes is {}", size,
                    misaligned ? "misaligned" : "outside shared memory"));
-  pause();
 }
 
 // Returns the barrier that the warp stops at, or null if it has finished.
@@ -109,6 +110,7 @@ const Operation* Grid::run_warp(int warp, bool backwards) {
     }
     if (operation == nullptr || operation->scope == Operation::Scope::block) return operation;
     if (count < kWarp) fail("a warp operation needs all 32 lanes");
+    running_ = first;
     operation->run(*this, slots);
   }
 }

@@ -25,12 +25,14 @@ struct Operation {
   std::function<void(Grid&, std::span<const Slots>)> run;
 };
 
-// An asynchronous copy that has not landed.
-struct PendingCopy {
-  std::byte* to = nullptr;
+// Bytes of shared memory that background work will write, or has read.
+struct Piece {
+  std::byte* place = nullptr;
   size_t size = 0;
   std::byte data[16] = {};
 };
+// A thread's unfinished groups of work, oldest first. The last is still open.
+using Background = std::deque<std::vector<Piece>>;
 
 // One launch. Blocks run one after another, each thread on a fiber. A warp runs as far as it can
 // before the next starts, and odd blocks go backwards, so that a missing barrier gives wrong
@@ -45,14 +47,17 @@ class Grid {
   // Throws std::runtime_error at a fault.
   void run_block(int64_t block);
 
-  // The rest is for the running thread, on its fiber.
+  // The rest is for operations. For a warp's, the running thread is its first.
   static Grid& current();
   int64_t block() const { return block_; }
   int thread() const { return running_; }
   void perform(const Operation& operation, Slots slots);
   void check_access(const void* address, uint64_t size, uint64_t alignment, bool is_shared);
-  // Oldest first; the last is still open.
-  std::deque<std::vector<PendingCopy>>& copy_groups() { return threads_[running_].copy_groups; }
+  Background& copies() { return threads_[running_].copies; }
+  Background& products() { return threads_[running_].products; }
+  std::byte* shared_memory() const { return shared_.data(); }
+  // Ends the launch with this fault, and does not return.
+  void fail(const std::string& fault);
 
  private:
   struct Thread {
@@ -63,13 +68,13 @@ class Grid {
     // Null once the thread has returned.
     const Operation* waiting_at = nullptr;
     Slots slots = nullptr;
-    std::deque<std::vector<PendingCopy>> copy_groups;
+    Background copies;
+    Background products;
   };
 
   void live(Thread& thread);
   void resume(int thread);
   void pause();
-  void fail(const std::string& fault);
   const Operation* run_warp(int warp, bool backwards);
 
   std::span<std::byte> shared_;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <stdexcept>
 
 namespace opsmith::emulation {
@@ -28,20 +29,20 @@ Operation value_of(Compute compute) {
 // The destination holds poison until the copy is waited for.
 Operation copy_async(size_t size) {
   return {Scope::thread, [size](Grid& grid, Lanes lanes) {
-            PendingCopy copy{pointer(lanes[0][0]), size};
+            Piece copy{pointer(lanes[0][0]), size};
             const std::byte* from = pointer(lanes[0][1]);
-            grid.check_access(copy.to, size, size, true);
+            grid.check_access(copy.place, size, size, true);
             grid.check_access(from, size, size, false);
             std::copy_n(from, word(lanes[0][2]), copy.data);
-            std::fill_n(copy.to, size, Grid::kPoison);
-            grid.copy_groups().back().push_back(copy);
+            std::fill_n(copy.place, size, Grid::kPoison);
+            grid.copies().back().push_back(copy);
           }};
 }
 
 void wait_for_copies(Grid& grid, Lanes lanes) {
-  auto& groups = grid.copy_groups();
+  auto& groups = grid.copies();
   for (; groups.size() > word(lanes[0][0]) + 1; groups.pop_front()) {
-    for (const PendingCopy& copy : groups.front()) std::memcpy(copy.to, copy.data, copy.size);
+    for (const Piece& copy : groups.front()) std::memcpy(copy.place, copy.data, copy.size);
   }
 }
 
@@ -137,6 +138,64 @@ void multiply_matrices(Grid& /*grid*/, Lanes lanes) {
   }
 }
 
+// The first `rows` rows, from `first` on, of the 16-deep matrix that a descriptor points at. Only
+// the 128-byte swizzle is modelled.
+std::vector<std::array<float, 16>> read_described(Grid& grid, uint64_t descriptor, bool transposed,
+                                                  int first, int rows, float (*decode)(uint32_t)) {
+  const auto field = [&](int shift) { return (descriptor >> shift & 0x3fff) * 16; };
+  if (descriptor >> 62 != 1) grid.fail("a matrix descriptor has another swizzle");
+  const uint64_t start = (field(0) - std::bit_cast<uintptr_t>(grid.shared_memory())) & 0x3ffff;
+  std::vector<std::array<float, 16>> matrix(rows);
+  for (int i = 0; i < rows; ++i) {
+    const int row = first + i;
+    for (int k = 0; k < 16; ++k) {
+      const uint64_t offset = start + (transposed ? row / 64 * field(16) + k / 8 * field(32) +
+                                                        k % 8 * 128 + row % 64 * 2
+                                                  : row / 8 * field(32) + row % 8 * 128 + k * 2);
+      std::byte* place = grid.shared_memory() + (offset ^ (offset >> 7 & 7) << 4);
+      if (offset % 16 == 0) {
+        grid.check_access(place, 16, 16, true);
+        std::copy_n(place, 16, grid.products().back().emplace_back(Piece{place, 16}).data);
+      }
+      uint16_t bits = 0;
+      std::memcpy(&bits, place, sizeof bits);
+      matrix[i][k] = decode(bits);
+    }
+  }
+  return matrix;
+}
+
+// Warp w of the group has rows 16w on, as `multiply_matrices` would for each eight columns. The
+// sums are made at once; the wait checks that the operands lasted until then.
+Operation multiply_in_groups(int columns, float (*decode)(uint32_t)) {
+  return {Scope::warp, [=](Grid& grid, Lanes lanes) {
+            constexpr int kFirstSum = 4;
+            const auto a = read_described(grid, lanes[0][0], word(lanes[0][2]) != 0,
+                                          grid.thread() / 32 % 4 * 16, 16, decode);
+            const auto b =
+                read_described(grid, lanes[0][1], word(lanes[0][3]) != 0, 0, columns, decode);
+            for (int lane = 0; lane < 32; ++lane) {
+              for (int i = 0; i < columns / 2; ++i) {
+                const auto& row = a[i / 2 % 2 * 8 + lane / 4];
+                const auto& column = b[i / 4 * 8 + lane % 4 * 2 + i % 2];
+                lanes[lane][i] = std::bit_cast<uint32_t>(
+                    std::inner_product(row.begin(), row.end(), column.begin(),
+                                       std::bit_cast<float>(word(lanes[lane][kFirstSum + i]))));
+              }
+            }
+          }};
+}
+
+void wait_for_products(Grid& grid, Lanes lanes) {
+  Background& groups = grid.products();
+  for (; groups.size() > word(lanes[0][0]) + 1; groups.pop_front()) {
+    for (const Piece& read : groups.front()) {
+      if (std::memcmp(read.place, read.data, read.size) != 0)
+        grid.fail("a tile changed while a product was using it");
+    }
+  }
+}
+
 template <int kRows, int kDepth>
 void add_byte_multiplies(std::map<std::string, Operation, std::less<>>& models) {
   const std::string name =
@@ -148,11 +207,16 @@ void add_byte_multiplies(std::map<std::string, Operation, std::less<>>& models) 
 }
 
 std::map<std::string, Operation, std::less<>> all_models() {
-  // Launches here never overlap.
+  // Launches here never overlap, and memory has one view.
   const Operation nothing{Scope::thread, [](Grid&, Lanes) {}};
   std::map<std::string, Operation, std::less<>> models = {
-      {"griddepcontrol.wait;", nothing},
-      {"griddepcontrol.launch_dependents;", nothing},
+      {"griddepcontrol.wait", nothing},
+      {"griddepcontrol.launch_dependents", nothing},
+      {"fence.proxy.async.shared::cta", nothing},
+      {"wgmma.fence.sync.aligned", nothing},
+      {"wgmma.commit_group.sync.aligned",
+       {Scope::warp, [](Grid& grid, Lanes) { grid.products().emplace_back(); }}},
+      {"wgmma.wait_group.sync.aligned", {Scope::warp, wait_for_products}},
       {"llvm.nvvm.read.ptx.sreg.ctaid.x", value_of([](Grid& grid, Slots) { return grid.block(); })},
       {"llvm.nvvm.read.ptx.sreg.tid.x", value_of([](Grid& grid, Slots) { return grid.thread(); })},
       {"llvm.nvvm.barrier0", {Scope::block}},
@@ -161,7 +225,7 @@ std::map<std::string, Operation, std::less<>> all_models() {
       {"llvm.nvvm.cp.async.ca.shared.global.16.s", copy_async(16)},
       {"llvm.nvvm.cp.async.cg.shared.global.16.s", copy_async(16)},
       {"llvm.nvvm.cp.async.commit.group",
-       {Scope::thread, [](Grid& grid, Lanes) { grid.copy_groups().emplace_back(); }}},
+       {Scope::thread, [](Grid& grid, Lanes) { grid.copies().emplace_back(); }}},
       {"llvm.nvvm.cp.async.wait.group", {Scope::thread, wait_for_copies}},
       {"llvm.nvvm.shfl.sync.bfly.f32", {Scope::warp, shuffle_xor}},
       {"llvm.nvvm.shfl.sync.bfly.i32", {Scope::warp, shuffle_xor}},
@@ -182,6 +246,12 @@ std::map<std::string, Operation, std::less<>> all_models() {
   };
   add_byte_multiplies<16, 32>(models);
   add_byte_multiplies<8, 16>(models);
+  for (int columns = 8; columns <= 256; columns += 8) {
+    const std::string name =
+        "wgmma.mma_async.sync.aligned.m64n" + std::to_string(columns) + "k16.f32.";
+    models[name + "f16.f16"] = multiply_in_groups(columns, from_f16);
+    models[name + "bf16.bf16"] = multiply_in_groups(columns, from_bf16);
+  }
   return models;
 }
 

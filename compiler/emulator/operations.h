@@ -6,7 +6,7 @@
 
 namespace opsmith::emulation {
 
-// What an NVVM intrinsic or a piece of inline PTX does, as the PTX manual defines it. Throws
+// What an NVVM intrinsic or an inline PTX instruction does, as the PTX manual defines it. Throws
 // std::logic_error for one that has no model.
 Operation model_of(std::string_view name);
 

@@ -76,6 +76,8 @@ struct Routine {
   bool at_load = false;
   int64_t items = 1;
   int block_threads = 1;
+  // CUDA: it has instructions of its own generation that later ones lack (sm_90a's).
+  bool exact_generation = false;
   Block body;
   // Names by id, for printing.
   std::vector<std::string> variables = {"item", "thread"};

@@ -39,7 +39,8 @@ TileCopy::TileCopy(Builder& builder, const Launch& launch, int operand)
   const std::string name = operand == 0 ? "left" : "right";
   const DType type = tile_.value->type;
   shared_ = builder.buffer(name + "_tile", Role::local,
-                           {type, {staging_.slots(), tile_.rows, tile_.pitch}}, kOperandPhase);
+                           {type, {staging_.slots(), tile_.panels() * tile_.rows, tile_.pitch}},
+                           kOperandPhase);
   if (launch.plan.packed[operand]) pack();
   lane_ = builder.counter("lane", widest_piece());
   spread_over_threads();
@@ -56,9 +57,18 @@ TileCopy::TileCopy(Builder& builder, const Launch& launch, int operand)
 }
 
 Address TileCopy::at(const Index& step, const Index& across, const Index& depth) const {
+  return tile_.along_reduction ? element(step, across, depth) : element(step, depth, across);
+}
+
+Address TileCopy::element(const Index& step, const Index& row, const Index& column) const {
   const Index slot = step % staging_.slots();
-  return tile_.along_reduction ? Address{shared_, {slot, across, depth}}
-                               : Address{shared_, {slot, depth, across}};
+  if (!staging_.in_groups()) return {shared_, {slot, row, column}};
+  // The chunk's number is exclusive-ored with the row's, bit by bit.
+  const int64_t chunk = tile_.pitch / 8;
+  Index swizzled = column % chunk;
+  for (int64_t bit : {1, 2, 4})
+    swizzled = swizzled + (column / (chunk * bit) + row / bit) % 2 * (chunk * bit);
+  return {shared_, {slot, column / tile_.pitch * tile_.rows + row, swizzled}};
 }
 
 void TileCopy::pack() {
@@ -133,22 +143,23 @@ Block TileCopy::each_round(Block body) const {
 Block TileCopy::start(const Index& step) const {
   const Expr piece = across_lanes(source(step, row_, column_ + lane_.value()), lane_);
   if (!asynchronous_) return each_round(repeat(lane_, For::Kind::vector, assign(held_, piece)));
-  const Address to{shared_, {step % staging_.slots(), row_, column_}};
+
   const Expr first = substitute(piece, {{lane_.id, 0}});
   const Expr& read = unguarded(first);
   if (read->op != Op::read) {
     // At this step the operand is all padding.
-    const Address lanes{shared_, {to.indices[0], row_, column_ + lane_.value()}};
+    const Address lanes = element(step, row_, column_ + lane_.value());
     return each_round(repeat(lane_, For::Kind::vector, assign(lanes, piece)));
   }
   const bool cached = packed_ < 0 && overlaps(launch_, tile_.value, read->buffer);
-  return each_round(call(cuda_call::kCopyAsync, {to, {read->buffer, read->indices}},
+  return each_round(call(cuda_call::kCopyAsync,
+                         {element(step, row_, column_), {read->buffer, read->indices}},
                          {lane_.extent * byte_size(read->type), cached}, first->bounds));
 }
 
 Block TileCopy::finish(const Index& step) const {
   if (asynchronous_) return {};
-  const Address to{shared_, {step % staging_.slots(), row_, column_ + lane_.value()}};
+  const Address to = element(step, row_, column_ + lane_.value());
   return each_round(repeat(lane_, For::Kind::vector, assign(to, builder_.read(held_))));
 }
 

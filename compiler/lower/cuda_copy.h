@@ -20,6 +20,7 @@ class TileCopy {
   Block finish(const Index& step) const;
 
  private:
+  Address element(const Index& step, const Index& row, const Index& column) const;
   void pack();
   Expr source(const Index& step, const Index& row, const Index& column) const;
   int64_t widest_piece() const;

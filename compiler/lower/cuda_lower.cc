@@ -61,7 +61,8 @@ void add_routine(const Definition& definition, size_t first, std::span<const Pla
   Routine routine{
       .at_load = definition.buffers[definition.kernels[first].output].role == Role::prepared,
       .items = iterations_of(plans[0].blocks),
-      .block_threads = static_cast<int>(most_threads(plans))};
+      .block_threads = static_cast<int>(most_threads(plans)),
+      .exact_generation = plans[0].staging && plans[0].staging->in_groups()};
   Builder builder(program, routine);
   for (size_t i = 0; i < plans.size(); ++i) {
     const Kernel& kernel = definition.kernels[first + i];

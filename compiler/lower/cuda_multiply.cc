@@ -73,7 +73,7 @@ Block multiply_in_threads(Builder& builder, const StepProducts& products) {
   return nest({products.inner[0]}, std::move(block));
 }
 
-Block multiply_in_tensor_cores(Builder& builder, const StepProducts& products) {
+Block multiply_in_warps(Builder& builder, const StepProducts& products) {
   const auto& tiles = products.launch.plan.staging->tiles;
   const Levels& inner = products.inner;
   Block block;
@@ -85,6 +85,28 @@ Block multiply_in_tensor_cores(Builder& builder, const StepProducts& products) {
                                                 {static_cast<int64_t>(tiles[0].value->type),
                                                  static_cast<int64_t>(tiles[1].value->type)})));
   return nest({inner[0]}, std::move(block));
+}
+
+Block multiply_in_groups(const StepProducts& products) {
+  const Staging& staging = *products.launch.plan.staging;
+  const Levels& inner = products.inner;
+  const Levels each = {inner[0], inner[1]};
+  const Levels place =
+      concat({products.launch.threads.begin(), products.launch.threads.end() - 3}, each);
+  std::vector<Address> addresses = {{products.sums.buffer, {inner[1].counter.value(), 0, 0, 0}}};
+  std::vector<int64_t> immediates = {static_cast<int64_t>(staging.tiles[0].value->type),
+                                     8 * inner[2].counter.extent};
+  for (int operand : {0, 1}) {
+    const Tile& tile = staging.tiles[operand];
+    addresses.push_back(products.copies[operand].at(products.step, offset_along(place, tile.axis),
+                                                    offset_along(place, staging.step.axis)));
+    immediates.push_back(
+        tile.along_reduction ? 0 : tile.rows * tile.pitch * byte_size(tile.value->type));
+  }
+  Block block = call(cuda_call::kBeginProducts);
+  append(block, nest(each, call(cuda_call::kMultiplyInGroups, addresses, immediates)));
+  append(block, call(cuda_call::kCommitProducts));
+  return block;
 }
 
 }  // namespace opsmith::cuda

@@ -15,6 +15,8 @@ struct StepProducts {
 };
 
 Block multiply_in_threads(Builder& builder, const StepProducts& products);
-Block multiply_in_tensor_cores(Builder& builder, const StepProducts& products);
+Block multiply_in_warps(Builder& builder, const StepProducts& products);
+// Only starts the products.
+Block multiply_in_groups(const StepProducts& products);
 
 }  // namespace opsmith::cuda

@@ -23,6 +23,8 @@ constexpr int64_t kMaxCopiedPerThread = 256;
 
 constexpr MatrixInstruction kHalf{"mma_f16", 2, 75};
 constexpr MatrixInstruction kBrainFloat{"mma_bf16", 2, 80};
+constexpr MatrixInstruction kGroupHalf{"wgmma_f16", 2, 90, true};
+constexpr MatrixInstruction kGroupBrainFloat{"wgmma_bf16", 2, 90, true};
 constexpr MatrixInstruction kByte{"mma_i8", 1, 75};
 constexpr MatrixInstruction kTensorFloat{"mma_tf32", 4, 80};
 
@@ -126,17 +128,23 @@ void check_fragments(const Plan& plan) {
   const int k = staging.step.axis;
   const int64_t depth = staging.instruction->depth();
   constexpr const char* kReason = "the loops do not match the matrix instruction";
-  require(plan.threads.size() >= 2 && plan.inner.size() == 6, kReason);
+  require(plan.threads.size() >= 3 && plan.inner.size() == 6, kReason);
   const std::vector<Loop> lanes = {{m, 8, 1, LoopKind::thread}, {n, 4, 2, LoopKind::thread}};
-  const std::vector<Loop> fragments = {{k, plan.inner[0].extent, depth, LoopKind::unroll},
-                                       {m, plan.inner[1].extent, 16, LoopKind::unroll},
-                                       {n, plan.inner[2].extent, 8, LoopKind::unroll},
-                                       {m, 2, 8, LoopKind::unroll},
-                                       {k, depth, 1, LoopKind::unroll},
-                                       {n, 2, 1, LoopKind::vector}};
+  const std::vector<Loop> fragments = {
+      {k, plan.inner[0].extent, depth, LoopKind::unroll},
+      {m, plan.inner[1].extent, staging.in_groups() ? 64 : 16, LoopKind::unroll},
+      {n, plan.inner[2].extent, 8, LoopKind::unroll},
+      {m, 2, 8, LoopKind::unroll},
+      {k, depth, 1, LoopKind::unroll},
+      {n, 2, 1, LoopKind::vector}};
   require(std::equal(lanes.begin(), lanes.end(), plan.threads.end() - 2) && plan.inner == fragments,
           kReason);
   require_at_most(iterations_of(plan.inner) / (4 * depth), 512, "unrolled matrix instructions");
+  if (!staging.in_groups()) return;
+  require(plan.threads.end()[-3] == Loop{m, 4, 16, LoopKind::thread} &&
+              plan.inner[2].extent % 8 == 0 && plan.inner[2].extent <= 32 &&
+              plan.inner[0].extent == 4 && staging.lead() >= 1,
+          kReason);
 }
 
 void lay_out(const Definition& definition, const Kernel& kernel, const Staging& staging,
@@ -156,6 +164,7 @@ void lay_out(const Definition& definition, const Kernel& kernel, const Staging& 
   const bool read_across_rows = tile.along_reduction || staging.instruction;
   const int64_t chunks = ceil_div(tile.columns * bytes, kVectorBytes) | (read_across_rows ? 1 : 0);
   tile.pitch = read_across_rows ? chunks * kVectorBytes / bytes : tile.columns;
+  if (staging.in_groups()) tile.pitch = 8 * kVectorBytes / bytes;
 }
 
 void plan_staging(const Definition& definition, const Kernel& kernel,
@@ -175,7 +184,8 @@ void plan_staging(const Definition& definition, const Kernel& kernel,
           "both operands must be staged at each step, with the same 2 to 8 buffers");
   staging.buffers = buffers[0];
   if (!schedule.instruction.empty()) {
-    staging.instruction = matrix_instruction_for(kernel, target);
+    staging.instruction =
+        matrix_instruction_for(kernel, target, schedule.instruction.starts_with("wgmma"));
     require(staging.instruction && staging.instruction->name == schedule.instruction,
             "the instruction does not suit these operands on this target");
   }
@@ -201,8 +211,9 @@ void plan_staging(const Definition& definition, const Kernel& kernel,
   for (int i : {0, 1}) {
     Tile& tile = staging.tiles[i] = {.value = operands[i], .axis = tiled[i]};
     lay_out(definition, kernel, staging, enclosed, plan.packed[i], tile);
-    operand_bytes +=
-        round_up(staging.slots() * tile.rows * tile.pitch * byte_size(tile.value->type), 128);
+    operand_bytes += round_up(
+        staging.slots() * tile.panels() * tile.rows * tile.pitch * byte_size(tile.value->type),
+        128);
     require_at_most(tile.rows * tile.columns / iterations_of(plan.threads), kMaxCopiedPerThread,
                     "copied elements a thread");
   }
@@ -232,7 +243,8 @@ void read_packing(const Definition& definition, const Kernel& kernel,
 
 }  // namespace
 
-const MatrixInstruction* matrix_instruction_for(const Kernel& kernel, const Target& target) {
+const MatrixInstruction* matrix_instruction_for(const Kernel& kernel, const Target& target,
+                                                bool in_groups) {
   const std::vector<Expr> operands = operands_of(kernel);
   if (operands.empty()) return nullptr;
   const auto both = [&](std::initializer_list<DType> types, DType sum) {
@@ -241,11 +253,13 @@ const MatrixInstruction* matrix_instruction_for(const Kernel& kernel, const Targ
            });
   };
   const MatrixInstruction* found = nullptr;
-  if (both({DType::f16}, DType::f32)) found = &kHalf;
-  if (both({DType::bf16}, DType::f32)) found = &kBrainFloat;
+  if (both({DType::f16}, DType::f32)) found = in_groups ? &kGroupHalf : &kHalf;
+  if (both({DType::bf16}, DType::f32)) found = in_groups ? &kGroupBrainFloat : &kBrainFloat;
   if (both({DType::i8, DType::u8}, DType::i32)) found = &kByte;
   if (both({DType::f32}, DType::f32) && target.allow_tf32) found = &kTensorFloat;
-  return found && target.compute_capability >= found->min_compute_capability ? found : nullptr;
+  const bool usable = found && found->in_groups == in_groups &&
+                      target.compute_capability >= found->min_compute_capability;
+  return usable ? found : nullptr;
 }
 
 Plan plan_kernel(const Definition& definition, const Kernel& kernel, const KernelSchedule& schedule,

@@ -22,18 +22,23 @@ class Misfit : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A row of the instruction table. Each multiplies 16 rows of 32 bytes by 8 such rows.
+// A row of the instruction table. Each gives a warp 16 rows of sums, over 32 bytes of each operand.
 struct MatrixInstruction {
   std::string_view name;
   int operand_bytes;
   int min_compute_capability;
+  // Four warps work as a group, in the background, and read shared memory directly.
+  bool in_groups = false;
 
   int64_t depth() const { return 32 / operand_bytes; }
 };
 // The instruction that can do the kernel's products on the target, or null.
-const MatrixInstruction* matrix_instruction_for(const Kernel& kernel, const Target& target);
+const MatrixInstruction* matrix_instruction_for(const Kernel& kernel, const Target& target,
+                                                bool in_groups);
 
-// One operand's tile in shared memory: `rows` of `columns` elements, `pitch` apart.
+// One operand's tile in shared memory: `rows` of `columns` elements, `pitch` apart. For groups of
+// warps it is instead cut into panels of `pitch` columns, in whose rows the 16-byte chunks are
+// swizzled.
 struct Tile {
   Expr value;
   // The tiled spatial axis that this operand uses and the other does not.
@@ -44,6 +49,7 @@ struct Tile {
   int64_t columns = 1;
   int64_t pitch = 1;
 
+  int64_t panels() const { return (columns + pitch - 1) / pitch; }
   int64_t span() const { return along_reduction ? rows : columns; }
   int64_t depth() const { return along_reduction ? columns : rows; }
 };
@@ -52,12 +58,14 @@ struct Tile {
 struct Staging {
   Loop step;
   std::array<Tile, 2> tiles;
-  // Copies run `buffers` - 1 steps ahead.
   int64_t buffers = 2;
   const MatrixInstruction* instruction = nullptr;
   // The sums also leave through shared memory, in rows along the second tile's axis.
   int64_t result_pitch = 1;
 
+  bool in_groups() const { return instruction && instruction->in_groups; }
+  // How many steps the copies run ahead. A group's products hold their buffer for one step more.
+  int64_t lead() const { return buffers - (in_groups() ? 2 : 1); }
   int64_t slots() const { return std::min(buffers, step.extent); }
 };
 

@@ -31,6 +31,7 @@ class Staged {
     Block block = fill_pipeline();
     append(block, nest(tile_, assign(sums_, constant(kernel_.body->type, 0))));
     append(block, run_steps());
+    append(block, if_in_groups(call(cuda_call::kWaitProducts, {}, {0})));
     append(block, call(cuda_call::kBarrier));
     const int results = share_sums(block);
     append(block, call(cuda_call::kBarrier));
@@ -49,9 +50,11 @@ class Staged {
     return copies_[0].is_asynchronous() || copies_[1].is_asynchronous() ? block : Block{};
   }
 
+  Block if_in_groups(Block block) const { return staging_.in_groups() ? block : Block{}; }
+
   Block fill_pipeline() {
     Block block;
-    for (int64_t step = 0; step < staging_.buffers - 1; ++step) {
+    for (int64_t step = 0; step < staging_.lead(); ++step) {
       if (step < staging_.step.extent) {
         append(block, for_both(&TileCopy::start, step));
         append(block, for_both(&TileCopy::finish, step));
@@ -65,7 +68,7 @@ class Staged {
   // copy.
   Block run_steps() {
     const int64_t steps = staging_.step.extent;
-    const int64_t lead = staging_.buffers - 1;
+    const int64_t lead = staging_.lead();
     const Counter step = builder_.counter("step", steps);
     const Counter ahead = builder_.counter("ahead", steps);
     const auto for_step_ahead = [&](Block (TileCopy::*part)(const Index&) const) {
@@ -75,13 +78,18 @@ class Staged {
                      {{Let{ahead.id, step.value() + lead, std::move(body)}}});
     };
     Block body = if_asynchronous(call(cuda_call::kWaitCopies, {}, {lead - 1}));
+    append(body, if_in_groups(call(cuda_call::kPublishTiles)));
     append(body, call(cuda_call::kBarrier));
+    const StepProducts products{launch_, copies_, inner_, step.value(), sums_};
+    if (staging_.in_groups()) append(body, multiply_in_groups(products));
     append(body, for_step_ahead(&TileCopy::start));
     append(body, if_asynchronous(call(cuda_call::kCommitCopies)));
-    const StepProducts products{launch_, copies_, inner_, step.value(), sums_};
-    append(body, staging_.instruction ? multiply_in_tensor_cores(builder_, products)
-                                      : multiply_in_threads(builder_, products));
+    if (!staging_.in_groups()) {
+      append(body,
+             (staging_.instruction ? multiply_in_warps : multiply_in_threads)(builder_, products));
+    }
     append(body, for_step_ahead(&TileCopy::finish));
+    append(body, if_in_groups(call(cuda_call::kWaitProducts, {}, {1})));
     return repeat(step, For::Kind::serial, std::move(body));
   }
 

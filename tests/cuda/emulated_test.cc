@@ -1,0 +1,163 @@
+#include <gmock/gmock.h>
+
+#include "compiler/codegen/cuda_calls.h"
+#include "compiler/emulator/emulator.h"
+#include "compiler/lower/lower.h"
+#include "tests/cuda/samples.h"
+
+namespace opsmith {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+Bench bench_for(const Task& task, const Device& device) {
+  return {task, default_schedule(task.definition, device.target), device.target, device, 1e30};
+}
+
+void expect_right(const Sample& sample, const Target& drawn_for, const Device& device) {
+  const Task task = parse_task(sample.task);
+  Bench bench = bench_for(task, device);
+  const std::vector<Schedule> schedules = sample.schedules(task, drawn_for);
+  EXPECT_EQ(schedules.size(), sample.count);
+  for (const Schedule& schedule : schedules) {
+    ASSERT_EQ(bench.verify(compile_task(task, schedule, device.target, device)), std::nullopt)
+        << to_json(schedule);
+  }
+}
+
+class RandomSchedules : public testing::TestWithParam<Sample> {};
+
+TEST_P(RandomSchedules, AgreeWithTheReference) {
+  expect_right(GetParam(), test_device("cuda:sm_80").target, test_device("cuda:sm_90"));
+}
+INSTANTIATE_TEST_SUITE_P(Cuda, RandomSchedules, testing::ValuesIn(kSamples),
+                         testing::PrintToStringParamName());
+
+TEST(Cuda, EachTemplateHas200Samples) {
+  std::map<std::string, int> counts;
+  for (const Sample& sample : kSamples) counts[sample.space] += sample.count;
+  EXPECT_THAT(counts, testing::ElementsAre(testing::Pair("direct", testing::Ge(200)),
+                                           testing::Pair("winograd", testing::Ge(200))));
+}
+
+TEST(Cuda, WarpGroupsAgreeWithTheReference) {
+  const Device device = test_device("cuda:sm_90");
+  for (const Sample& sample : kGroupSamples) expect_right(sample, device.target, device);
+}
+
+TEST(Cuda, TuringCopiesThroughRegistersAndMultipliesInPieces) {
+  for (const char* task :
+       {"matmul(f32[33,100], f32[100,20])", "matmul(f16[35,72], f16[72,40])",
+        "matmul(i8[21,80], const u8[80,19])", "matmul(bf16[20,24], bf16[24,18])"}) {
+    EXPECT_TRUE(schedules_agree(task, test_device("cuda:sm_75"), 3));
+  }
+}
+
+TEST(Cuda, Tf32AgreesWithinItsTolerance) {
+  Device device = test_device("cuda:sm_80");
+  device.target.allow_tf32 = true;
+  EXPECT_TRUE(schedules_agree("matmul(f32[35,44], f32[44,20])", device, 4));
+}
+
+// Calls `edit` on the `index`-th statement that calls `name`, and says whether there is one.
+bool edit_call(Block& block, const std::string& name, int& index,
+               const std::function<void(Stmt&)>& edit) {
+  for (Stmt& stmt : block) {
+    const bool found = std::visit(
+        [&]<typename Node>(Node& node) {
+          if constexpr (std::is_same_v<Node, Call>) {
+            if (node.name != name || index-- != 0) return false;
+            edit(stmt);
+            return true;
+          } else if constexpr (std::is_same_v<Node, Store>) {
+            return false;
+          } else {
+            return edit_call(node.body, name, index, edit);
+          }
+        },
+        stmt.node);
+    if (found) return true;
+  }
+  return false;
+}
+
+// Makes one edit at a time, and returns what verification says of each.
+std::vector<std::optional<std::string>> verdicts(const std::string& text, const Config& config,
+                                                 const std::string& name,
+                                                 const std::function<void(Stmt&)>& edit) {
+  const Device device = test_device("cuda:sm_90");
+  const Task task = parse_task(text);
+  Bench bench = bench_for(task, device);
+  const Schedule schedule =
+      spaces_for(task.definition, device.target)[0].candidate(config).schedule;
+  std::vector<std::optional<std::string>> all;
+  while (true) {
+    Program program = lower(task.definition, schedule, device.target);
+    int index = static_cast<int>(all.size());
+    if (!edit_call(program.routines.back().body, name, index, edit)) return all;
+    try {
+      all.push_back(bench.verify(compile_program(program, 0, device.target, device)));
+    } catch (const std::exception& error) {
+      all.emplace_back(error.what());
+    }
+  }
+}
+
+void drop(Stmt& stmt) { stmt = {If{}}; }
+
+auto all_caught(size_t count) {
+  return testing::AllOf(testing::SizeIs(count), testing::Each(testing::Ne(std::nullopt)));
+}
+
+const std::string kMatmul = "matmul(f32[64,96], f32[96,64])";
+const Config kTiles = {{"threads_m", "8"}, {"threads_n", "8"}, {"threads_k", "1"},
+                       {"tile_m", "4"},    {"tile_n", "4"},    {"tile_k", "16"},
+                       {"stages", "2"},    {"split_k", "1"}};
+
+TEST(Emulator, CatchesEveryDroppedBarrier) {
+  EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, [](Stmt&) {}),
+              testing::ElementsAre(std::nullopt, std::nullopt, std::nullopt));
+  EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, drop), all_caught(3));
+  EXPECT_THAT(verdicts("log_softmax(f32[4,512], axis=1)", {{"threads_k", "128"}},
+                       cuda_call::kBarrier, drop),
+              all_caught(4));
+}
+
+TEST(Emulator, CatchesADroppedWait) {
+  EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kWaitCopies, drop), all_caught(1));
+}
+
+TEST(Emulator, CatchesATileReusedUnderAProduct) {
+  const auto wait_less = [](Stmt& stmt) { std::get<Call>(stmt.node).immediates[0] *= 3; };
+  EXPECT_THAT(verdicts("matmul(f16[64,512], f16[512,64])",
+                       {{"wgmma", "1"}, {"stages", "3"}, {"split_k", "1"}},
+                       cuda_call::kWaitProducts, wait_less)[0],
+              testing::Optional(HasSubstr("changed while")));
+}
+
+TEST(Emulator, CatchesMisalignedAndStrayAccesses) {
+  const auto moved_by = [](int64_t elements) {
+    return verdicts(kMatmul, kTiles, cuda_call::kCopyAsync, [=](Stmt& stmt) {
+      Index& last = std::get<Call>(stmt.node).addresses[0].indices.back();
+      last = last + elements;
+    })[0];
+  };
+  EXPECT_THAT(moved_by(1), testing::Optional(HasSubstr("misaligned")));
+  EXPECT_THAT(moved_by(1 << 16), testing::Optional(HasSubstr("outside shared memory")));
+}
+
+TEST(Emulator, CatchesABarrierThatSomeThreadsMiss) {
+  for (int64_t arriving : {5, 32}) {
+    Routine routine{.block_threads = 64};
+    routine.body = {
+        {If{{{Index::variable(Routine::kThread, 64), arriving}}, {{Call{cuda_call::kBarrier}}}}}};
+    const Program program{.routines = {routine}};
+    const Emulator emulator({&program, 1}, test_device("cuda:sm_80").target);
+    EXPECT_THAT([&] { emulator.launch(0, 0, {}); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("miss a barrier")));
+  }
+}
+
+}  // namespace
+}  // namespace opsmith
