@@ -1,10 +1,10 @@
 #include "compiler/npy/npy.h"
 
 #include <gmock/gmock.h>
-#include <unistd.h>
 
 #include "compiler/base/error.h"
 #include "compiler/base/file.h"
+#include "compiler/base/temporary_folder.h"
 
 namespace opsmith {
 namespace {
@@ -35,10 +35,6 @@ std::string refusal(const std::string& bytes, const std::optional<TensorType>& e
     return error.what();
   }
   return "accepted";
-}
-
-std::filesystem::path scratch_file() {
-  return testing::TempDir() + "größe " + std::to_string(getpid()) + ".npy";
 }
 
 TEST(Npy, ReadsEveryHeaderVersion) {
@@ -91,25 +87,28 @@ TEST(Npy, RefusesEveryTruncation) {
 }
 
 TEST(Npy, WritesWhatNumPyWrites) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder / "größe 1.npy";
   Tensor tensor({DType::i32, {1}});
   tensor.set_int(0, 258);
-  write_npy(scratch_file(), tensor);
+  write_npy(path, tensor);
   std::string header = "{'descr': '<i4', 'fortran_order': False, 'shape': (1,), }";
   header.resize(117, ' ');
-  EXPECT_EQ(read_file(scratch_file()), "\x93NUMPY\1\0v\0"s + header + "\n\2\1\0\0"s);
-  std::filesystem::remove(scratch_file());
+  EXPECT_EQ(read_file(path), "\x93NUMPY\1\0v\0"s + header + "\n\2\1\0\0"s);
 }
 
 TEST(Npy, RoundTripsEveryType) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder / "größe 1.npy";
   for (const char* name : {"f32", "f16", "bf16", "i8", "u8", "i32", "i64", "bool"}) {
     Tensor tensor({*parse_dtype(name), {2, 3}});
     for (int i = 0; i < 6; ++i) tensor.set(i, 1.5 * i);
-    write_npy(scratch_file(), tensor);
-    EXPECT_EQ(elements(read_npy(scratch_file(), tensor.type())), elements(tensor)) << name;
+    write_npy(path, tensor);
+    EXPECT_EQ(elements(read_npy(path, tensor.type())), elements(tensor)) << name;
   }
-  std::filesystem::remove(scratch_file());
-  EXPECT_THAT([] { read_npy(scratch_file()); },
-              testing::ThrowsMessage<InputError>(HasSubstr(scratch_file().string())));
+  std::filesystem::remove(path);
+  EXPECT_THAT([&] { read_npy(path); },
+              testing::ThrowsMessage<InputError>(HasSubstr(path.string())));
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+opsmith_test(onnx opsmith_workload opsmith_test_support)
