@@ -3,6 +3,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(opsmith ${sources})
 set_target_properties(opsmith PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(opsmith PRIVATE CLI11::CLI11
-  opsmith_server opsmith_library opsmith_workload)
+  opsmith_server opsmith_library opsmith_npy opsmith_workload)
 # Where scripts/bundle puts the libraries. The old kind of tag also covers what they load in turn.
 target_link_options(opsmith PRIVATE "LINKER:--disable-new-dtags,-rpath,$ORIGIN/../lib")
