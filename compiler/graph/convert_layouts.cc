@@ -2,6 +2,7 @@
 // through the operators that can work in either layout, until the next convolution's first cancels
 // it.
 #include <algorithm>
+#include <set>
 
 #include "compiler/graph/passes.h"
 #include "compiler/graph/rewriter.h"
@@ -38,7 +39,9 @@ bool is_worth_converting(Graph& graph) {
 
 class Converter {
  public:
-  Converter(Rewriter& rewriter, const Node& node) : rewriter_(rewriter), node_(node) {}
+  // `converted` has the values that are at hand with channels last.
+  Converter(Rewriter& rewriter, const Node& node, std::set<int>& converted)
+      : rewriter_(rewriter), node_(node), converted_(converted) {}
 
   // Changes the copy of the node to work with channels last, if it should.
   bool convert() {
@@ -57,17 +60,16 @@ class Converter {
   void replace_results() {
     const std::vector<int> results = node_.outputs;
     const int first = rewriter_.add(node_);
-    rewriter_.replace(results[0], rewriter_.transpose(first, inverse_of(order_without(dropped_))));
+    const Shape order = order_without(dropped_);
+    const int restored = rewriter_.transpose(first, inverse_of(order));
+    if (order.size() >= 3 && order == channels_last(rewriter_.rank(first)))
+      converted_.insert(restored);
+    rewriter_.replace(results[0], restored);
     for (int i = 1; i < results.size(); ++i) rewriter_.replace(results[i], first + i);
   }
 
  private:
-  // Whether it is at hand with channels last.
-  bool is_converted(int value) const {
-    const Node* above = rewriter_.producer(value, "transpose");
-    return above != nullptr && rewriter_.rank(value) >= 3 && !rewriter_.is_constant(value) &&
-           inverse_of(above->integers("perm")) == channels_last(rewriter_.rank(value));
-  }
+  bool is_converted(int value) const { return converted_.contains(value); }
 
   void move_channels(size_t slot) {
     if (node_.input(slot) < 0) return;
@@ -168,6 +170,7 @@ class Converter {
 
   Rewriter& rewriter_;
   Node node_;
+  std::set<int>& converted_;
   Shape order_;
   // Axes of the operand that the result lacks.
   Shape dropped_;
@@ -177,13 +180,10 @@ class Converter {
 
 void convert_layouts(Graph& graph) {
   if (!is_worth_converting(graph)) return;
-  Rewriter::run(graph, [](Rewriter& rewriter, const Node& node) {
+  std::set<int> converted;
+  Rewriter::run(graph, [&](Rewriter& rewriter, const Node& node) {
     if (rewriter.is_constant(node.outputs[0])) return;
-    if (node.op == "transpose") {
-      return rewriter.replace(node.outputs[0],
-                              rewriter.transpose(node.inputs[0], node.integers("perm")));
-    }
-    Converter converter(rewriter, node);
+    Converter converter(rewriter, node, converted);
     if (converter.convert()) converter.replace_results();
   });
 }

@@ -27,6 +27,8 @@ struct Member {
   bool aligned = true;
   // For a tail: it could be in the epilogue of an anchor above it.
   bool follows_anchor = false;
+  // The last anchor that reaches it through values with one use each, or -1.
+  int own_anchor = -1;
 
   const Kernel& kernel() const { return definition.kernels.back(); }
 };
@@ -76,6 +78,7 @@ class Grouper {
                                      (member.part == Part::anchor || member.follows_anchor);
     }
     for (const GraphOutput& output : graph.outputs) outputs_.insert(output.value);
+    for (int node = 0; node < members_.size(); ++node) pass_anchor_on(node);
   }
 
   // From the last node, so that each is placed after all its users.
@@ -99,6 +102,24 @@ class Grouper {
 
  private:
   const std::vector<Use>& uses_of(int node) const { return uses_[graph_.nodes[node].outputs[0]]; }
+
+  void pass_anchor_on(int node) {
+    Member& member = members_[node];
+    if (member.part == Part::anchor) member.own_anchor = node;
+    if (member.part == Part::view || at_load_[node] || uses_of(node).size() != 1) return;
+    int& next = members_[uses_of(node)[0].node].own_anchor;
+    next = std::max(next, member.own_anchor);
+  }
+
+  // Where two epilogues meet, the earlier stays with its own anchor, up to its narrowest value.
+  bool belongs_above(const Member& member, const Group& group) const {
+    if (member.own_anchor < 0 || member.own_anchor >= members_[group.nodes.back()].own_anchor ||
+        moves_data(member.kernel())) {
+      return false;
+    }
+    const std::vector<Buffer>& buffers = member.definition.buffers;
+    return buffers.back().type.bytes() <= buffers.front().type.bytes();
+  }
 
   bool can_leave_memory(int node) const {
     const std::vector<int>& results = graph_.nodes[node].outputs;
@@ -135,11 +156,14 @@ class Grouper {
           !access_of(user.definition, user.kernel(), use.buffer).about_once()) {
         return false;
       }
+
       aligned = aligned && is_aligned(use);
     }
+    const Group& group = groups_[*groups.begin()];
     if (member.part == Part::anchor) {
-      if (!aligned || groups_[*groups.begin()].anchored) return false;
-    } else if (!aligned && member.follows_anchor && !moves_data(member.kernel())) {
+      if (!aligned || group.anchored) return false;
+    } else if (aligned ? belongs_above(member, group)
+                       : member.follows_anchor && !moves_data(member.kernel())) {
       return false;
     }
     member.aligned = aligned;

@@ -12,24 +12,37 @@
 namespace opsmith {
 namespace {
 
+bool can_be_spelled(const Value& value) {
+  return is_known_scalar(value) && value.type.shape.empty() &&
+         (is_float(value.type.dtype) || value.data->get_int(0) != INT64_MIN);
+}
+
+std::string number_text(const Value& value) {
+  if (!is_float(value.type.dtype)) return std::to_string(value.data->get_int(0));
+  const auto number = static_cast<float>(value.data->get(0));
+  if (std::isnan(number)) return "nan";
+  return number == 0 && std::signbit(number) ? "-0.0" : fmt::format("{}", number);
+}
+
+std::string declaration_text(const Value& value, const std::string& name) {
+  if (can_be_spelled(value)) {
+    return fmt::format("{} = {}({})\n", name, name_of(value.type.dtype), number_text(value));
+  }
+  return fmt::format("{} {} = {}\n", value.source == Value::Source::input ? "input" : "const", name,
+                     to_string(value.type));
+}
+
 // Whether the operand is written as a number. Only functions' scalars are: the scales of a
 // quantised model would make each of its layers a task of its own.
 bool is_literal(const Graph& graph, const Node& node, int input) {
-  const Value& value = graph.values[input];
-  return node.applied && find_function(node.op) != nullptr && is_known_scalar(value) &&
-         value.type.shape.empty() &&
-         (is_float(value.type.dtype) || value.data->get_int(0) != INT64_MIN);
+  return node.applied && find_function(node.op) != nullptr && can_be_spelled(graph.values[input]);
 }
 
 // With its type, unless it would take that from the tensor beside it.
 std::string literal_text(const Graph& graph, const Node& node, size_t slot) {
   const Value& value = graph.values[node.inputs[slot]];
   const DType type = value.type.dtype;
-  const auto number = static_cast<float>(value.data->get(0));
-  std::string text =
-      is_float(type) ? fmt::format("{}", number) : std::to_string(value.data->get_int(0));
-  if (std::isnan(number)) text = "nan";
-  if (text == "-0") text = "-0.0";
+  std::string text = number_text(value);
   const size_t leading = find_function(node.op)->leading();
   for (size_t other = leading; other < node.inputs.size() && slot >= leading; ++other) {
     if (node.inputs[other] < 0 || is_literal(graph, node, node.inputs[other])) continue;
@@ -206,8 +219,7 @@ std::string to_string(const Graph& graph) {
     const Value::Source source = graph.values[id].source;
     if (source == Value::Source::computed || (source == Value::Source::weight && !mentioned[id]))
       continue;
-    text += fmt::format("{} {} = {}\n", source == Value::Source::input ? "input" : "const",
-                        names[id], to_string(graph.values[id].type));
+    text += declaration_text(graph.values[id], names[id]);
   }
   for (const Node& node : graph.nodes) {
     text += fmt::format("{}  # {}\n", node_text(graph, node, names),

@@ -21,14 +21,14 @@ int add_number(Graph& graph, const Syntax& number, DType type) {
   return value;
 }
 
-// Whether the nearest operator above `value` that has a layout or an axis has channels last.
+// Whether the nearest operator at or above `value` that knows of channels has them last.
 bool has_channels_last(const Graph& graph, int value) {
   const auto last = std::ssize(graph.values[value].type.shape) - 1;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->outputs[0] != value) continue;
+    if (!node->applied || (node->outputs[0] != value && node->input(0) != value)) continue;
     if (node->attributes.contains("layout"))
       return node->attributes.at("layout") == Attribute("NHWC");
-    if (node->attributes.contains("axis")) return node->attributes.at("axis") == Attribute(last);
+    if (node->op == "batch_norm" || node->op == "bias_add") return node->integer("axis") == last;
     value = node->input(0);
   }
   return false;

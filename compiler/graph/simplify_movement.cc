@@ -166,10 +166,24 @@ int sink_movement(Rewriter& rewriter, const Node& node, int steps) {
                                    : transpose(rewriter, result, movement->integers("perm"));
 }
 
+// A user's operator may get one tensor for two of its parameters.
+int merge_repeated_operands(Rewriter& rewriter, Node node) {
+  std::vector<int> distinct;
+  std::vector<int> slots;
+  for (const int input : node.inputs) {
+    slots.push_back(static_cast<int>(std::ranges::find(distinct, input) - distinct.begin()));
+    if (slots.back() == distinct.size()) distinct.push_back(input);
+  }
+  if (distinct == node.inputs) return node.outputs[0];
+  node.inputs = distinct;
+  node.formula = std::make_shared<const Formula>(merge_operands(*node.formula, slots));
+  return rewriter.add(std::move(node));
+}
+
 int simplified(Rewriter& rewriter, const Node& node) {
   const int result = node.outputs[0];
   if (copies_its_operand(rewriter, node)) return node.inputs[0];
-  if (node.formula) return result;
+  if (node.formula) return merge_repeated_operands(rewriter, node);
   if (node.op == "transpose") return transpose(rewriter, node.inputs[0], node.integers("perm"));
   if (node.op == "reshape") return reshape(rewriter, node.inputs[0], rewriter.shape(result));
   if (node.op == "gather") return gather_as_slice(rewriter, node).value_or(result);

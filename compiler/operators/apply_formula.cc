@@ -13,12 +13,15 @@ namespace {
 
 using Kind = Syntax::Kind;
 
-// Numbers and linear forms of indices have no type until they meet a value that has.
+// What is made of numbers and indices alone has no type until it meets a value that has.
 struct Scalar {
   const Syntax* syntax = nullptr;
   Expr typed;
   std::optional<Index> index;
+  // `typed` is an integer that is made of indices, but is not a linear form.
+  bool from_indices = false;
 
+  bool has_type() const { return typed && !from_indices; }
   bool is_real() const { return !typed && !index; }
   DType own_type() const {
     if (!index) return typed ? typed->type : DType::f32;
@@ -40,7 +43,10 @@ auto at(const Syntax& syntax, const std::string& prefix, Make make) {
 
 Expr as_type(const Scalar& value, DType type) {
   const Syntax& syntax = *value.syntax;
-  if (value.typed) return value.typed;
+  if (value.typed) {
+    const bool follows = value.from_indices && (is_float(type) || type == DType::i64);
+    return follows ? cast(type, value.typed) : value.typed;
+  }
   if (is_float(type)) {
     if (is_number(syntax)) return constant(type, real_of(syntax));
     return cast(type, index_value(DType::f32, *value.index));
@@ -154,7 +160,8 @@ class Translator {
     AttributeReader defaults({});
     const Expr result = function(values, defaults);
     const bool floors = name == "div" && !named && !is_float(result->type);
-    return {&syntax, floors ? floor_quotient(values[0], values[1]) : result};
+    return {&syntax, floors ? floor_quotient(values[0], values[1]) : result, std::nullopt,
+            result->type == DType::i32 && std::ranges::none_of(args, &Scalar::has_type)};
   }
 
   static Expr floor_quotient(const Expr& a, const Expr& b) {
@@ -182,7 +189,7 @@ class Translator {
     for (auto arg = first; arg != args.end(); ++arg) {
       if (!is_float(type) && arg->own_type() != DType::i32) type = arg->own_type();
     }
-    const auto typed = std::find_if(first, args.end(), [](const Scalar& x) { return !!x.typed; });
+    const auto typed = std::ranges::find_if(first, args.end(), &Scalar::has_type);
     if (typed != args.end()) type = typed->typed->type;
     std::vector<Expr> values;
     for (auto arg = args.begin(); arg != args.end(); ++arg) {

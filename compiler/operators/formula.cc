@@ -172,11 +172,9 @@ class Printer {
   std::map<char, int> counts_;
 };
 
-void transpose_reads(Syntax& syntax, int operand, const Shape& order) {
-  for (Syntax& arg : syntax.args) transpose_reads(arg, operand, order);
-  if (syntax.kind == Kind::read && syntax.integer == operand) {
-    syntax.args = permuted(syntax.args, order);
-  }
+void edit_reads(Syntax& syntax, const std::function<void(Syntax&)>& edit) {
+  for (Syntax& arg : syntax.args) edit_reads(arg, edit);
+  if (syntax.kind == Kind::read) edit(syntax);
 }
 
 }  // namespace
@@ -194,7 +192,19 @@ std::string to_string(const Formula& formula, const std::vector<std::string>& op
 }
 
 void transpose_operand(Formula& formula, int operand, const Shape& order) {
-  transpose_reads(formula.value, operand, order);
+  edit_reads(formula.value, [&](Syntax& read) {
+    if (read.integer == operand) read.args = permuted(read.args, order);
+  });
+}
+
+Formula merge_operands(Formula formula, const std::vector<int>& slots) {
+  edit_reads(formula.value, [&](Syntax& read) { read.integer = slots[read.integer]; });
+  std::vector<std::string> names;
+  for (size_t operand = 0; operand < slots.size(); ++operand) {
+    if (slots[operand] == names.size()) names.push_back(formula.operands[operand]);
+  }
+  formula.operands = std::move(names);
+  return formula;
 }
 
 void transpose_result(Formula& formula, const Shape& order) {

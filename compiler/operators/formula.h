@@ -28,6 +28,9 @@ std::string to_string(const Formula& formula, const std::vector<std::string>& op
 void transpose_operand(Formula& formula, int operand, const Shape& order);
 void transpose_result(Formula& formula, const Shape& order);
 
+// The formula with operand i as operand `slots[i]`. Each slot is an earlier one or the next.
+Formula merge_operands(Formula formula, const std::vector<int>& slots);
+
 template <typename T>
 std::vector<T> permuted(const std::vector<T>& items, const Shape& order) {
   std::vector<T> result;

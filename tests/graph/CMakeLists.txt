@@ -1,0 +1,1 @@
+opsmith_test(graph opsmith_graph opsmith_reference)
