@@ -15,7 +15,7 @@ constexpr size_t kFewestExamples = 6;
 constexpr size_t kLongestInterval = 128;
 constexpr size_t kMostExamples = 1200;
 // A proposal is the best of the prospects: those kept from before, and a brood of new ones.
-constexpr size_t kBrood = 24;
+constexpr size_t kBrood = 16;
 constexpr size_t kMostProspects = 192;
 constexpr size_t kElite = 24;
 constexpr int kHintsTriedFirst = 2;

@@ -12,8 +12,8 @@ using Samples = std::vector<double>;
 
 constexpr double kNegligible = 0.01;
 // In standard errors.
-constexpr double kDropBeyond = 2.5;
-constexpr double kUnseatBeyond = 1.5;
+constexpr double kDropBeyond = 2.8;
+constexpr double kUnseatBeyond = 2;
 
 // The mean without the highest and the lowest quarter, which outliers do not move.
 double central_mean(Samples samples) {
@@ -75,7 +75,9 @@ class Race {
     return central_mean(differences(samples_[entrant], samples_[other]));
   }
 
-  double standard_error(int entrant) const { return spread_ / std::sqrt(samples_[entrant].size()); }
+  double standard_error(int entrant) const {
+    return doubt_ * spread_ / std::sqrt(samples_[entrant].size());
+  }
 
   // The standard deviation of a paired difference, pooled over all entrants.
   void estimate_spread() {
@@ -90,12 +92,15 @@ class Race {
     // For normal noise, the central mean of those steps is 0.98 standard deviations, and a central
     // mean's own error is a tenth more than a mean's.
     spread_ = deviations.empty() ? 0 : 1.1 * central_mean(deviations) / 0.98;
+    // A few steps can look calm by chance.
+    doubt_ = 1 + 6.0 / static_cast<double>(deviations.size() + 1);
   }
 
   std::vector<Samples> samples_;
   std::vector<int> alive_;
   int leader_ = 0;
   double spread_ = 0;
+  double doubt_ = 1;
 };
 
 }  // namespace

@@ -12,11 +12,13 @@ constexpr size_t kMostHints = 3;
 // The log's most recent trials of a task are enough for the model.
 constexpr size_t kMostRecordsLearnt = 1000;
 constexpr int64_t kFewestTrialsBetweenPlayoffs = 24;
-constexpr int kMostPlayoffsInARow = 3;
+constexpr int kMostPlayoffsInARow = 4;
 // A playoff may time for about an eighth of what its task's trials took.
 constexpr double kPlayoffSecondsPerTrial = 0.008;
 constexpr double kShortestPlayoff = 0.1;
 constexpr double kLongestPlayoff = 4;
+constexpr double kOrdinaryNoise = 0.03;
+constexpr double kMostStretch = 4;
 // What getting a playoff's entrants ready costs, in trials.
 constexpr double kPlayoffOverhead = 3;
 
@@ -81,8 +83,12 @@ double Search::seconds_to_close(double elapsed) const {
 }
 
 double Search::playoff_seconds(int task) const {
-  return std::clamp(kPlayoffSecondsPerTrial * static_cast<double>(tasks_[task].trials()),
-                    kShortestPlayoff, kLongestPlayoff);
+  const TaskSearch& search = tasks_[task];
+  const double seconds = std::clamp(kPlayoffSecondsPerTrial * static_cast<double>(search.trials()),
+                                    kShortestPlayoff, kLongestPlayoff);
+  // Without a deadline, a noisy machine gets the time that a sound verdict takes.
+  const double stretch = std::clamp(search.standings().noise() / kOrdinaryNoise, 1.0, kMostStretch);
+  return settings_.seconds > 0 ? seconds : seconds * stretch;
 }
 
 std::optional<Assignment> Search::next_playoff(bool closing, double seconds_left) {

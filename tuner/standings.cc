@@ -12,6 +12,7 @@ constexpr double kFewestChallengers = 3;
 constexpr double kMostChallengers = 16;
 constexpr double kNoiseForEachChallenger = 0.006;
 constexpr double kClearGain = 0.97;
+constexpr double kDoubtfulGain = 0.985;
 constexpr int kMostForfeits = 3;
 
 bool same(const PointPtr& a, const PointPtr& b) { return a && b && a->text == b->text; }
@@ -40,7 +41,7 @@ bool Standings::is_challenged() const {
 
 bool Standings::is_open() const {
   if (forfeits_ >= kMostForfeits || !fastest_trial_.point) return false;
-  return !has_played() || !challengers().empty();
+  return !has_played() || runner_up_ || !challengers().empty();
 }
 
 std::vector<PointPtr> Standings::challengers() const {
@@ -71,6 +72,7 @@ Standings::Lineup Standings::lineup() const {
   lineup.favoured = static_cast<int>(lineup.entrants.size());
   for (const Timed& winner : winners_) enter(winner.point);
   if (has_played() || forfeits_ == 0) enter(best().point);
+  enter(runner_up_);
   for (const PointPtr& point : challengers()) enter(point);
   return lineup;
 }
@@ -96,6 +98,11 @@ void Standings::record(const Lineup& lineup, const PlayoffResult& result) {
     if (same(entrant.point, default_.point)) default_ = entrant;
   }
   if (!best_.point) ++forfeits_;
+  const auto is_ahead = [&](const Timed& entrant) {
+    return entrant.time_us < kDoubtfulGain * best_.time_us && eligible_(*entrant.point);
+  };
+  const auto ahead = std::ranges::find_if(ranked, is_ahead);
+  runner_up_ = ahead == ranked.end() ? nullptr : ahead->point;
   bar_us_ = best_.time_us;
   for (const auto& [time_us, point] : waiting_) {
     if (same(point, best_.point)) bar_us_ = std::max(bar_us_, time_us);
@@ -106,6 +113,7 @@ void Standings::record(const Lineup& lineup, const PlayoffResult& result) {
 
 void Standings::forfeit(const Lineup& lineup) {
   ++forfeits_;
+  runner_up_ = nullptr;
   // One of the newcomers is the likeliest cause, so the next playoff goes without them.
   for (const PointPtr& entrant : lineup.entrants) retire(*entrant);
 }

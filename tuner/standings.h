@@ -38,6 +38,8 @@ class Standings {
   // The best eligible point and the default, from the last playoff. Before one, from their trials.
   Timed best() const { return best_.point ? best_ : fastest_trial_; }
   double default_us() const { return default_.time_us; }
+  // The relative standard deviation of one timing, from the last playoff.
+  double noise() const { return noise_; }
   bool has_played() const { return best_.point != nullptr; }
 
  private:
@@ -49,6 +51,8 @@ class Standings {
   Timed default_;
   Timed best_;
   Timed fastest_trial_;
+  // It was ahead in the last playoff, but not beyond noise, and gets another.
+  PointPtr runner_up_;
   // Trials that have not been in a playoff, by time.
   std::multimap<double, PointPtr> waiting_;
   // The time of the title holder's own trial, if that is higher than its playoff's: the machine may

@@ -1,5 +1,6 @@
 #include "worker/child.h"
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -159,6 +160,7 @@ class Child {
 }  // namespace
 
 void run_child(const std::function<std::unique_ptr<Measurer>()>& make_measurer) {
+  prctl(PR_SET_NAME, program_invocation_short_name);
   // A kernel that crashes is an everyday result.
   const rlimit no_core_files{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_files);

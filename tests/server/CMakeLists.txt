@@ -1,0 +1,1 @@
+opsmith_test(server opsmith_server)

@@ -1,0 +1,255 @@
+#include "server/coordinator.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <set>
+
+#include "compiler/base/error.h"
+#include "compiler/base/temporary_folder.h"
+
+namespace opsmith {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Pair;
+using testing::ThrowsMessage;
+using testing::UnorderedElementsAre;
+
+constexpr auto kPatience = 60s;
+
+// The test plays the workers itself.
+class CoordinatorTest : public testing::Test {
+ protected:
+  CoordinatorTest() {
+    setenv("TMPDIR", folder.path().c_str(), 1);
+    restart();
+  }
+  ~CoordinatorTest() override {
+    coordinator.reset();
+    setenv("TMPDIR", folder.path().parent_path().c_str(), 1);
+  }
+
+  void restart() { coordinator.emplace(folder / "log.db"); }
+  Fleet& fleet() { return coordinator->fleet(); }
+
+  int64_t join(const std::string& device = "Chip", int capacity = 4, int threads = 2) {
+    v1::Hello hello;
+    hello.set_target("cpu:core-avx2");
+    hello.set_device(device);
+    hello.set_threads(threads);
+    hello.set_capacity(capacity);
+    return fleet().join(hello);
+  }
+
+  static v1::SubmitJobRequest request_for(int64_t trials) {
+    v1::SubmitJobRequest request;
+    request.mutable_workload()->set_expression("matmul(f32[64,64], const f32[64,64])");
+    request.mutable_options()->set_trials(trials);
+    request.mutable_options()->set_strategy("ga");
+    return request;
+  }
+
+  static v1::Result result_for(const v1::Lease& lease, double time_us = 10) {
+    v1::Result result;
+    result.set_lease(lease.id());
+    result.set_status("ok");
+    result.mutable_times_us()->Resize(lease.schedules_size(), time_us);
+    return result;
+  }
+
+  v1::Lease take(int64_t worker) { return fleet().next_lease(worker, kPatience).value(); }
+
+  using Answer = std::function<v1::Result(const v1::Lease&)>;
+  v1::Job finish(
+      int64_t job, int64_t worker,
+      const Answer& answer = [](const v1::Lease& lease) { return result_for(lease); }) {
+    while (!has_ended(*coordinator->status(job))) {
+      if (const auto lease = fleet().next_lease(worker, 1ms))
+        fleet().complete(worker, answer(*lease));
+    }
+    return *coordinator->status(job);
+  }
+
+  template <typename Condition>
+  v1::Job wait_until(int64_t job, const Condition& holds) {
+    while (!holds(*coordinator->status(job, 1ms))) continue;
+    return *coordinator->status(job);
+  }
+
+  // Also checks that none is there twice.
+  std::map<std::string, int> logged_statuses() {
+    std::map<std::string, int> counts;
+    std::set<std::string> schedules;
+    coordinator->log().trials({}, [&](const v1::Trial& trial) {
+      ++counts[trial.status()];
+      EXPECT_TRUE(schedules.insert(trial.candidate().schedule()).second);
+    });
+    return counts;
+  }
+
+  TemporaryFolder folder;
+  std::optional<Coordinator> coordinator;
+};
+
+TEST_F(CoordinatorTest, AJobSaysWhatItWaitsForAndBindsToTheWorkerThatFits) {
+  const int64_t small = join("Small", 4, 1);
+  v1::SubmitJobRequest request = request_for(5);
+  request.mutable_options()->set_threads(2);
+  const int64_t id = coordinator->submit(request).id();
+  EXPECT_EQ(wait_until(id, [](const v1::Job& job) { return !job.message().empty(); }).message(),
+            "waiting for a worker for cpu with 2 threads");
+
+  const v1::Job job = finish(id, join("Large", 4, 8));
+  EXPECT_EQ(job.state(), v1::Job::DONE);
+  EXPECT_EQ(job.conditions().device(), "Large");
+  EXPECT_EQ(job.conditions().threads(), 2);
+  EXPECT_FALSE(fleet().next_lease(small, 0ms));
+}
+
+TEST_F(CoordinatorTest, SeveralDevicesAreAnErrorThatListsThem) {
+  join("Zen");
+  join("Xeon");
+  v1::SubmitJobRequest request = request_for(5);
+  EXPECT_THAT([&] { coordinator->submit(request); },
+              ThrowsMessage<InputError>(HasSubstr("'Xeon', 'Zen'")));
+  request.mutable_options()->set_device_model("zen");
+  EXPECT_EQ(coordinator->submit(request).conditions().device(), "Zen");
+}
+
+TEST_F(CoordinatorTest, BadOptionsMakeNoJob) {
+  join();
+  const auto expect_refused = [&](const char* words, auto spoil) {
+    v1::SubmitJobRequest request = request_for(5);
+    spoil(*request.mutable_options());
+    EXPECT_THAT([&] { coordinator->submit(request); }, ThrowsMessage<InputError>(HasSubstr(words)));
+  };
+  expect_refused("trials", [](auto& options) { options.set_trials(-1); });
+  expect_refused("seconds", [](auto& options) { options.set_seconds(NAN); });
+  expect_refused("xgb", [](auto& options) { options.set_strategy("luck"); });
+  expect_refused("abacus", [](auto& options) { options.set_target("abacus"); });
+  expect_refused("matmul", [](auto& options) { options.add_ops("conv2d"); });
+  expect_refused("direct", [](auto& options) { options.set_template_name("winograd"); });
+  EXPECT_THROW(coordinator->submit({}), InputError);
+  EXPECT_THAT(coordinator->log().job_ids(false), ElementsAre());
+}
+
+TEST_F(CoordinatorTest, ImpossibleTimesAreRefusedAndTheSearchGoesOn) {
+  const int64_t worker = join();
+  std::vector<double> times = {INFINITY, NAN, -1, 0, 10};
+  const v1::Job job =
+      finish(coordinator->submit(request_for(12)).id(), worker, [&](const auto& lease) {
+        const double time_us = times.empty() ? 10 : times.back();
+        if (!times.empty()) times.pop_back();
+        return result_for(lease, time_us);
+      });
+  EXPECT_EQ(job.state(), v1::Job::DONE);
+  EXPECT_EQ(job.tasks(0).best_us(), 10);
+  EXPECT_THAT(logged_statuses(), ElementsAre(Pair("invalid_time", 4), Pair("ok", 8)));
+}
+
+TEST_F(CoordinatorTest, WhenEveryTrialFailsTheJobStopsEarlyWithTheCauses) {
+  const int64_t worker = join();
+  int count = 0;
+  const v1::Job job =
+      finish(coordinator->submit(request_for(500)).id(), worker, [&](const auto& lease) {
+        v1::Result result = result_for(lease);
+        result.set_status(++count % 2 ? "crash" : "wrong_result");
+        result.set_message("message " + std::to_string(count));
+        return result;
+      });
+  EXPECT_EQ(job.state(), v1::Job::FAILED);
+  EXPECT_THAT(job.message(), HasSubstr("every trial failed"));
+  EXPECT_THAT(job.failures(), UnorderedElementsAre(Pair("crash", 4), Pair("wrong_result", 4)));
+  EXPECT_EQ(job.first_failure(), "message 1");
+}
+
+TEST_F(CoordinatorTest, ALostWorkersLeasesMoveOnAndNoReplyCountsTwice) {
+  const int64_t lost = join();
+  const int64_t id = coordinator->submit(request_for(10)).id();
+  const v1::Lease first = take(lost);
+  fleet().complete(lost, result_for(first));
+  fleet().complete(lost, result_for(first, 1));
+  const v1::Lease held = take(lost);
+  fleet().leave(lost);
+  // It comes back, and answers for what it held before.
+  const int64_t thawed = join();
+  fleet().complete(thawed, result_for(held, 1));
+
+  EXPECT_EQ(finish(id, thawed).tasks(0).best_us(), 10);
+  EXPECT_THAT(logged_statuses(), ElementsAre(Pair("ok", 10)));
+  coordinator->log().trials({}, [](const v1::Trial& trial) { EXPECT_EQ(trial.time_us(), 10); });
+}
+
+TEST_F(CoordinatorTest, ACandidateThatKillsEveryWorkerIsRetiredAlone) {
+  int64_t worker = join();
+  const int64_t id = coordinator->submit(request_for(12)).id();
+  fleet().complete(worker, result_for(take(worker)));
+  std::string killer;
+  int deaths = 0;
+  while (!has_ended(*coordinator->status(id))) {
+    std::vector<v1::Lease> batch;
+    while (const auto lease = fleet().next_lease(worker, 10ms)) batch.push_back(*lease);
+    if (killer.empty() && !batch.empty()) killer = batch.back().schedules(0);
+    if (std::ranges::any_of(batch,
+                            [&](const auto& lease) { return lease.schedules(0) == killer; })) {
+      fleet().leave(std::exchange(worker, join()));
+      ++deaths;
+    } else {
+      for (const v1::Lease& lease : batch) fleet().complete(worker, result_for(lease));
+    }
+  }
+  EXPECT_EQ(deaths, 4);
+  EXPECT_THAT(logged_statuses(), ElementsAre(Pair("ok", 11), Pair("worker_lost", 1)));
+}
+
+TEST_F(CoordinatorTest, RepeatingARequestResumesItsJobAndAfterTheEndStartsAnother) {
+  int64_t worker = join();
+  const int64_t id = coordinator->submit(request_for(20)).id();
+  for (int trial = 0; trial < 7; ++trial) fleet().complete(worker, result_for(take(worker)));
+  wait_until(id, [](const v1::Job& job) { return job.trials() == 7; });
+
+  restart();
+  worker = join();
+  v1::SubmitJobRequest request = request_for(20);
+  request.set_request_id("once");
+  EXPECT_EQ(coordinator->submit(request).id(), id);
+  EXPECT_EQ(finish(id, worker).trials(), 20);
+  EXPECT_THAT(logged_statuses(), ElementsAre(Pair("ok", 20)));
+
+  EXPECT_EQ(coordinator->submit(request).id(), id);
+  const int64_t next = coordinator->submit(request_for(20)).id();
+  EXPECT_NE(next, id);
+  EXPECT_GT(finish(next, worker).tasks(0).default_us(), 0);
+  EXPECT_THAT(logged_statuses(), ElementsAre(Pair("ok", 40)));
+}
+
+TEST_F(CoordinatorTest, ACancelledJobIsNotResumed) {
+  const int64_t id = coordinator->submit(request_for(20)).id();
+  coordinator->cancel(id);
+  EXPECT_EQ(coordinator->status(id, kPatience)->state(), v1::Job::CANCELLED);
+  restart();
+  coordinator->resume_all();
+  EXPECT_EQ(coordinator->status(id)->state(), v1::Job::CANCELLED);
+  EXPECT_NE(coordinator->submit(request_for(20)).id(), id);
+  EXPECT_FALSE(coordinator->status(99));
+}
+
+TEST_F(CoordinatorTest, JobsTakeTurnsWithAWorker) {
+  const int64_t worker = join("Chip", 6);
+  v1::Lease lease;
+  *lease.mutable_conditions() = *fleet().match(coordinator->submit(request_for(1)).options());
+  finish(1, worker);
+  for (const char* job : {"7", "7", "7", "8", "8", "8"}) {
+    lease.set_task(job);
+    fleet().offer(std::stoi(job), lease);
+  }
+  std::string order;
+  for (int turn = 0; turn < 6; ++turn) order += take(worker).task();
+  EXPECT_EQ(order, "787878");
+}
+
+}  // namespace
+}  // namespace opsmith

@@ -1,0 +1,1 @@
+opsmith_test(store opsmith_store)

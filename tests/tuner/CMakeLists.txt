@@ -1,0 +1,1 @@
+opsmith_test(tuner opsmith_tuner opsmith_graph opsmith_codegen)
