@@ -214,7 +214,12 @@ void Rules::declare(Graph& graph) const {
 }
 
 void Rules::apply(Graph& graph) const {
-  if (file_) apply_rules(graph, *file_);
+  if (!file_) return;
+  const std::string& name = file_->end.source->name;
+  if (file_->statements.empty() && !name.empty()) {
+    graph.notices.push_back(fmt::format("warning: {} has no operators and no rules", name));
+  }
+  apply_rules(graph, *file_);
 }
 
 Graph parse_graph(const std::string& name, const std::string& text, const ParseOptions& options) {

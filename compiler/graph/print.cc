@@ -222,8 +222,9 @@ std::string to_string(const Graph& graph) {
     text += declaration_text(graph.values[id], names[id]);
   }
   for (const Node& node : graph.nodes) {
-    text += fmt::format("{}  # {}\n", node_text(graph, node, names),
-                        to_string(graph.values[node.outputs[0]].type));
+    text += fmt::format("{}  # {}{}\n", node_text(graph, node, names),
+                        to_string(graph.values[node.outputs[0]].type),
+                        node.origin.empty() ? "" : ", from " + spelled(node.origin));
   }
   std::vector<std::string> outputs;
   for (const GraphOutput& output : graph.outputs) {

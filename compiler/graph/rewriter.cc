@@ -49,7 +49,10 @@ int Rewriter::add(const std::string& op, std::vector<int> inputs, Attributes att
 int Rewriter::add(Node node) {
   if (node.place.empty()) node.place = place_;
   if (node.origin.empty()) node.origin = origin;
-  return graph.add_node(std::move(node))[0];
+  std::string name = node.outputs.empty() ? "" : graph.values[node.outputs[0]].name;
+  const int result = graph.add_node(std::move(node))[0];
+  graph.values[result].name = std::move(name);
+  return result;
 }
 
 void Rewriter::catch_up() {
@@ -93,9 +96,10 @@ int Rewriter::reshape(int value, const Shape& shape) {
   return this->shape(value) == shape ? value : add("reshape", {value}, {{"shape", shape}});
 }
 
-int Rewriter::transpose(int value, const Shape& order) {
-  if (const Node* above = producer(value, "transpose")) {
-    return transpose(above->inputs[0], permuted(above->integers("perm"), order));
+int Rewriter::transpose(int value, Shape order) {
+  while (const Node* above = producer(value, "transpose")) {
+    order = permuted(above->integers("perm"), order);
+    value = above->inputs[0];
   }
   if (std::is_sorted(order.begin(), order.end())) return value;
   const auto [entry, added] = transposes_.try_emplace({value, order});

@@ -17,7 +17,7 @@ class Rewriter {
   void replace(int result, int by);
   // Adds a built-in operator at the current node's place, and returns its first result.
   int add(const std::string& op, std::vector<int> inputs, Attributes attributes = {});
-  // Adds `node`, whose inputs or attributes have been changed.
+  // Adds `node`, whose inputs or attributes have been changed. Its result keeps its name.
   int add(Node node);
 
   // The node whose first result is `value`, if there is one. It stays valid during the pass.
@@ -35,7 +35,7 @@ class Rewriter {
 
   // These add a node only if it would do something, and join it with one of its kind above it.
   int reshape(int value, const Shape& shape);
-  int transpose(int value, const Shape& order);
+  int transpose(int value, Shape order);
   int cast(int value, DType type);
 
   Graph& graph;

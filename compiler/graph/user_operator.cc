@@ -86,6 +86,7 @@ std::vector<int> copy_body(Graph& graph, const Node& call, const std::string& or
   std::vector<int> renumbered = call.inputs;
   for (size_t value = renumbered.size(); value < body.values.size(); ++value) {
     renumbered.push_back(graph.add_value(body.values[value]));
+    graph.values.back().name.clear();
   }
   for (Node node : body.nodes) {
     for (int& input : node.inputs) input = input < 0 ? input : renumbered[input];

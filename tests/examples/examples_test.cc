@@ -6,6 +6,7 @@
 
 #include "compiler/base/file.h"
 #include "tests/graph/known_answers.h"
+#include "tests/graph/random_graph.h"
 #include "tests/support/execution.h"
 
 namespace opsmith {
@@ -57,6 +58,13 @@ class Examples : public testing::TestWithParam<std::string> {
 TEST_P(Examples, OperatorsGiveKnownAnswers) {
   for (const KnownAnswer& known : known_answers()) {
     known.check([&](const Graph& graph, const Tensors& operands) { return run(graph, operands); });
+  }
+}
+
+TEST_P(Examples, RandomGraphsAgreeWithTheReference) {
+  for (int seed = 0; seed < 12; ++seed) {
+    const std::string text = RandomGraph(seed).text();
+    EXPECT_TRUE(agrees_with_reference(parse_graph("", text))) << text;
   }
 }
 

@@ -210,6 +210,10 @@ TEST(Rules, RunOnceEachInOrderAndSaySo) {
                           "warning: rules.op:3:1: the rule for exp matched nothing"));
 }
 
+TEST(Rules, WarnOfAnEmptyFile) {
+  EXPECT_THAT(rewritten("relu(f32[2])", "").notices, ElementsAre(HasSubstr("rules.op has no")));
+}
+
 TEST(Rules, AreChecked) {
   const auto error = [](const std::string& rules) {
     return refusal([&] { rewritten("softmax(f32[2,3])", rules); });
