@@ -216,7 +216,10 @@ std::string to_string(const Index& index, const VariableNamer& name) {
   const auto append = [&](bool negative, const std::string& part) {
     text += (text.empty() ? (negative ? "-" : "") : (negative ? " - " : " + ")) + part;
   };
-  for (const auto& [atom, coefficient] : index.terms()) {
+  std::vector<Term> terms = index.terms();
+  std::stable_sort(terms.begin(), terms.end(),
+                   [](const Term& a, const Term& b) { return a.coefficient > b.coefficient; });
+  for (const auto& [atom, coefficient] : terms) {
     std::string part = atom.operand ? to_string(*atom.operand, name) : name(atom.variable);
     if (atom.operand) {
       if (part.find_first_of(" -") != std::string::npos) part = fmt::format("({})", part);
@@ -233,6 +236,10 @@ std::string to_string(const Index& index, const VariableNamer& name) {
 }
 
 std::string to_string(const Bound& bound, const VariableNamer& name) {
+  if (bound.extent == 1) {
+    return fmt::format("{} == {}", to_string(bound.index - bound.index.constant(), name),
+                       -bound.index.constant());
+  }
   const Range range = bound.index.range();
   const std::string index = to_string(bound.index, name);
   if (range.max < bound.extent) return "0 <= " + index;

@@ -54,6 +54,7 @@ Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Di
   std::vector<For> loops;
   std::vector<Index> indices;
   const auto add_loop = [&](const Dim& dim, int64_t extent, For::Kind kind) {
+    if (extent == 1) return Index();
     loops.push_back(
         {routine.add_variable(kernel.axes[dim.axis].name + "'" + std::to_string(loops.size())),
          extent, kind});
@@ -65,7 +66,7 @@ Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Di
     Index index =
         add_loop(dim, steps, width > 1 && steps <= 4 ? For::Kind::unroll : For::Kind::serial) *
         width;
-    if (width > 1) index = index + add_loop(dim, width, For::Kind::vector);
+    index = index + add_loop(dim, width, For::Kind::vector);
     origin[dim.axis] = origin[dim.axis] + index * dim.stride;
     indices.push_back(index);
   }

@@ -1,0 +1,1 @@
+opsmith_test(cpu opsmith_test_support)

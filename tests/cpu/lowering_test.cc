@@ -1,0 +1,190 @@
+// What lowering prints and refuses, and what the generated inner loops are made of.
+#include <gmock/gmock.h>
+
+#include <sstream>
+
+#include "compiler/codegen/codegen.h"
+#include "compiler/codegen/targets.h"
+#include "compiler/graph/partition.h"
+#include "compiler/lower/lower.h"
+#include "schedules/sample.h"
+
+namespace opsmith {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using testing::Optional;
+
+int occurrences(const std::string& text, const std::string& word) {
+  int count = 0;
+  for (size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) ++count;
+  return count;
+}
+
+// Of the default schedule's loops that are one basic block, the one with the most `instruction`s.
+std::string inner_loop(const std::string& task, const std::string& target_name,
+                       const std::string& instruction) {
+  const Target target = parse_target(target_name);
+  const Definition definition = parse_task(task).definition;
+  const std::vector<Program> programs = {
+      lower(definition, default_schedule(definition, target), target)};
+  std::istringstream lines(generate_code(programs, target, CodeFormat::assembly));
+  std::string best;
+  std::string block;
+  std::string label;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(".LBB")) {
+      label = line.substr(0, line.find(':'));
+      block.clear();
+    }
+    block += line + "\n";
+    if (!label.empty() && line.ends_with(label) &&
+        occurrences(block, instruction) > occurrences(best, instruction))
+      best = block;
+  }
+  return best;
+}
+
+TEST(Assembly, TheDefaultMatmulHasVectorFmasAndNoSpills) {
+  struct Machine {
+    const char* target;
+    const char* fma;
+    const char* vector;
+    const char* stack;
+  };
+  for (const Machine& machine : {Machine{"cpu:znver4", "vfmadd", "%zmm", "%rsp"},
+                                 Machine{"cpu:skylake-avx512", "vfmadd", "%zmm", "%rsp"},
+                                 Machine{"cpu:core-avx2", "vfmadd", "%ymm", "%rsp"},
+                                 Machine{"cpu:neoverse-n1", "fmla", ".4s", "[sp"}}) {
+    for (const char* task : {"matmul(f32[128,768], const f32[768,3072])",
+                             "matmul(f32[127,131], const f32[131,113])"}) {
+      const std::string loop = inner_loop(task, machine.target, machine.fma);
+      EXPECT_GE(occurrences(loop, machine.fma), 10) << machine.target << loop;
+      EXPECT_GE(occurrences(loop, machine.vector), 10) << machine.target << loop;
+      EXPECT_THAT(loop, Not(HasSubstr(machine.stack))) << machine.target;
+    }
+  }
+}
+
+TEST(Assembly, APaddedConvolutionTestsNothingInItsInnerLoop) {
+  const std::string loop =
+      inner_loop("conv2d(f32[1,14,14,256], const f32[256,256,3,3], pads=1, layout=NHWC)",
+                 "cpu:znver4", "vfmadd");
+  EXPECT_GE(occurrences(loop, "vfmadd"), 14);
+  EXPECT_EQ(occurrences(loop, "\tj"), 1) << loop;
+  EXPECT_THAT(loop, Not(HasSubstr("cmov")));
+}
+
+TEST(Assembly, NarrowProductsUseDotInstructions) {
+  const auto count = [](const char* task, const char* target, const char* instruction) {
+    return occurrences(inner_loop(task, target, instruction), instruction);
+  };
+  EXPECT_GE(count("matmul(u8[64,256], const i8[256,128])", "cpu:znver4", "vpdpbusd"), 12);
+  EXPECT_GE(count("matmul(i8[64,256], const i8[256,128])", "cpu:znver4", "vpdpbusd"), 12);
+  EXPECT_GE(count("matmul(u8[64,256], const i8[256,128])", "cpu:core-avx2", "vpmaddwd"), 8);
+  EXPECT_GE(count("matmul(bf16[64,256], const bf16[256,128])", "cpu:znver4", "vdpbf16ps"), 12);
+}
+
+class MatmulSchedule : public testing::Test {
+ protected:
+  std::optional<std::string> refusal() const { return check(definition_, schedule_, target_); }
+  std::vector<Loop>& loops() { return schedule_.kernels[0].loops; }
+
+  Target target_ = parse_target("cpu:core-avx2");
+  Definition definition_ = parse_task("matmul(f32[70,5], const f32[5,8])").definition;
+  Schedule schedule_{.kernels = {{.loops = {{0, 18, 4},
+                                            {2, 5, 1},
+                                            {0, 4, 1, LoopKind::unroll},
+                                            {1, 8, 1, LoopKind::vector}},
+                                  .stages = {{.operand = 1}}}}};
+};
+
+TEST_F(MatmulSchedule, SurvivesJson) {
+  EXPECT_TRUE(parse_schedule(to_json(schedule_)) == schedule_);
+}
+
+TEST_F(MatmulSchedule, GivesTheTailItsOwnTile) {
+  EXPECT_EQ(to_string(lower(definition_, schedule_, target_)), R"(input x = f32[70,5]
+const w = f32[5,8]
+output y = f32[70,8]
+prepared w.packed = f32[5,8]
+registers acc = f32[4,8]
+at load: parallel item < 1
+  for k'0 < 5
+    vector n'1 < 8
+      w.packed[k'0, n'1] = w[k'0, n'1]
+each call: parallel item < 1
+  for m.0 < 18
+    if m.0 == 17
+      unroll m.1 < 4
+        vector n.0 < 8
+          acc[m.1, n.0] = 0
+      for k.0 < 5
+        unroll m.1 < 4
+          if m.1 + 68 < 70
+            vector n.0 < 8
+              acc[m.1, n.0] += (x[m.1 + 68, k.0] * w.packed[k.0, n.0])
+      unroll m.1 < 4
+        if m.1 + 68 < 70
+          vector n.0 < 8
+            y[m.1 + 68, n.0] = acc[m.1, n.0]
+    else
+      let m.tile = m.0
+      unroll m.1 < 4
+        vector n.0 < 8
+          acc[m.1, n.0] = 0
+      for k.0 < 5
+        unroll m.1 < 4
+          vector n.0 < 8
+            acc[m.1, n.0] += (x[4 * m.tile + m.1, k.0] * w.packed[k.0, n.0])
+      unroll m.1 < 4
+        vector n.0 < 8
+          y[4 * m.tile + m.1, n.0] = acc[m.1, n.0]
+)");
+}
+
+TEST_F(MatmulSchedule, MustCoverEachAxisOnce) {
+  loops()[0].extent = 17;
+  EXPECT_THAT(refusal(), Optional(HasSubstr("do not cover axis")));
+  loops()[0] = {0, 24, 3};
+  EXPECT_THAT(refusal(), Optional(HasSubstr("do not cover axis")));
+}
+
+TEST_F(MatmulSchedule, MustFitTheRegisters) {
+  loops()[0] = {0, 5, 16};
+  loops()[2].extent = 16;
+  EXPECT_THAT(refusal(), Optional(HasSubstr("needs 18 of 16 vector registers")));
+}
+
+TEST_F(MatmulSchedule, CannotRunAReductionInParallel) {
+  std::swap(loops()[0], loops()[1]);
+  loops()[0].kind = LoopKind::parallel;
+  EXPECT_THAT(refusal(), Optional(HasSubstr("parallel loops must come first and be spatial")));
+}
+
+TEST_F(MatmulSchedule, CannotPackAnInputAtLoad) {
+  schedule_.kernels[0].stages[0].operand = 0;
+  EXPECT_THAT(refusal(), Optional(HasSubstr("only a constant operand")));
+}
+
+TEST_F(MatmulSchedule, CannotNameWhatDoesNotApply) {
+  schedule_.kernels[0].instruction = "vpdpbusd";
+  EXPECT_THAT(refusal(), Optional(HasSubstr("vpdpbusd does not apply")));
+  schedule_.winograd_tile = 4;
+  EXPECT_THAT(refusal(), Optional(HasSubstr("Winograd's algorithm does not apply")));
+}
+
+TEST(Templates, OfferWinogradOnlyWhereItApplies) {
+  const auto templates = [](const char* task) {
+    return spaces_for(parse_task(task).definition, parse_target("cpu")).size();
+  };
+  EXPECT_EQ(templates("conv2d(f32[1,8,7,7], const f32[8,8,3,3], pads=1)"), 2);
+  EXPECT_EQ(templates("conv2d(f32[1,8,7,7], const f32[8,8,5,5], pads=2)"), 1);
+  EXPECT_EQ(templates("conv2d(f32[1,8,7,7], const f32[8,8,3,3], strides=2)"), 1);
+  EXPECT_EQ(templates("conv2d(f32[1,8,7,7], const f32[8,4,3,3], group=2)"), 1);
+  EXPECT_EQ(templates("conv2d(i8[1,8,7,7], const i8[8,8,3,3])"), 1);
+}
+
+}  // namespace
+}  // namespace opsmith

@@ -1,0 +1,1 @@
+opsmith_test(ir opsmith_ir)
