@@ -116,7 +116,9 @@ class Records {
   void keep_usable(std::vector<Record>& records) const {
     std::erase_if(records, [&](const Record& record) {
       const v1::Conditions& conditions = record.conditions();
-      return !permits(conditions) || (!device_.empty() && conditions.device() != device_);
+      const bool on_device = device_.empty() ? names_device(filter_.device(), conditions.device())
+                                             : conditions.device() == device_;
+      return !permits(conditions) || !on_device;
     });
     std::ranges::stable_sort(records, {}, [&](const Record& record) {
       return std::pair(record.conditions().tf32() != tf32_,
@@ -140,7 +142,7 @@ class Records {
   bool tf32_;
   bool cold_weights_;
   v1::Filter filter_;
-  // Empty if the log has none of the tasks and any device will do.
+  // Empty if no device at hand or in the winners fits.
   std::string device_;
   std::vector<v1::Best> winners_;
   std::optional<std::vector<Model>> models_;

@@ -9,6 +9,8 @@
 #include "client/options.h"
 #include "client/record_json.h"
 #include "compiler/base/error.h"
+#include "server/fleet.h"
+#include "server/history.h"
 #include "server/server.h"
 #include "server/submission.h"
 #include "store/text.h"
@@ -106,13 +108,27 @@ void require_fit(const v1::Hello& worker, const v1::JobOptions& options) {
   }
 }
 
+// Whatever the coordinator would refuse is refused before there is a log for it.
+void require_sound(const v1::Workload& workload, const v1::JobOptions& options,
+                   const v1::Hello& worker) {
+  v1::SubmitJobRequest request;
+  *request.mutable_workload() = workload;
+  *request.mutable_options() = options;
+  v1::Job job = plan_job(std::move(request));
+  require_fit(worker, options);
+  Fleet alone;
+  alone.join(worker);
+  *job.mutable_conditions() = alone.match(job.options()).value();
+  task_setups(job);
+}
+
 void tune_embedded(v1::Workload workload, const v1::JobOptions& options, const TuneOptions& given) {
   if (given.detach)
     throw InputError("--detach needs a coordinator to leave the job with: --server");
   catch_interrupts();
   std::optional<Server> server;
   LocalWorker worker(options.target().starts_with("cuda") ? "cuda:0" : "cpu");
-  require_fit(worker.hello(), options);
+  require_sound(workload, options, worker.hello());
   server.emplace(ServerOptions{.log = given.log.path()});
   worker.start(server->channel());
   Connection connection(server->channel());
