@@ -52,8 +52,7 @@ struct Bench::State {
         target(target),
         runner(device, target),
         operands(seeded_operands(task)),
-        tight(runner, definition.buffers, operands),
-        timing(runner) {}
+        tight(runner, definition.buffers, operands) {}
 
   // Loading packs the weights, so these stay loaded until a later call leaves them out.
   std::vector<std::shared_ptr<LoadedTask>> load(const std::vector<Code>& codes) {
@@ -109,7 +108,6 @@ struct Bench::State {
   std::vector<Result> results;
   std::vector<std::byte> staging;
   std::map<Code, std::shared_ptr<LoadedTask>> loaded;
-  Timing timing;
 };
 
 Bench::Bench(const Task& task, const Schedule& baseline, const Target& target, const Device& device,
@@ -168,7 +166,7 @@ std::optional<std::string> Bench::verify(const std::shared_ptr<const CompiledTas
 
 std::vector<double> Bench::time(const std::vector<std::shared_ptr<const CompiledTask>>& codes,
                                 const TimingPlan& plan) {
-  return state_->timing.measure(state_->load(codes), state_->timed_addresses(), plan);
+  return time_tasks(state_->runner, state_->load(codes), state_->timed_addresses(), plan);
 }
 
 }  // namespace opsmith

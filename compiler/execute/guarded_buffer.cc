@@ -6,19 +6,23 @@
 #include <algorithm>
 
 #include "compiler/base/arithmetic.h"
+#include "compiler/execute/shared_memory.h"
 
 namespace opsmith {
 namespace {
 
 constexpr int64_t kMargin = 4096;
+// Rounding sizes up lets more buffers reuse an earlier one.
+constexpr int64_t kGpuGranule = 1 << 20;
 constexpr uint8_t kFiller = 0xff;
 
 }  // namespace
 
 GuardedBuffer::GuardedBuffer(const Runner& runner, int64_t bytes, int64_t alignment)
     : runner_(&runner), bytes_(bytes) {
+  const auto shared = SharedMemory::of(runner.device());
   if (runner.device().is_gpu()) {
-    memory_ = runner.allocate(bytes + 2 * kMargin);
+    memory_ = shared->recycled(runner, round_up(bytes + 2 * kMargin, kGpuGranule));
     data_ = memory_.get() + kMargin;
     margin_after_ = kMargin;
   } else {
@@ -26,7 +30,7 @@ GuardedBuffer::GuardedBuffer(const Runner& runner, int64_t bytes, int64_t alignm
     // Ending on a boundary of the executor's pages leaves a huge page whole.
     const int64_t end = round_up(kMargin + padded, opsmith_cpu_page_bytes(kMargin + padded));
     const int64_t guard = sysconf(_SC_PAGESIZE);
-    memory_ = runner.allocate(end + guard);
+    memory_ = shared->recycled(runner, end + guard);
     if (mprotect(memory_.get() + end, guard, PROT_NONE) != 0)
       throw std::system_error(errno, std::generic_category(), "cannot make a guard page");
     data_ = memory_.get() + end - padded;

@@ -35,6 +35,8 @@ LoadedTask::LoadedTask(const Runner& runner, std::shared_ptr<const CompiledTask>
     }
   }
   bind(operands, true)();
+  // A GPU kernel may read its weights before the launch ahead of it has ended.
+  require(executor->wait(executor, runner.stream()));
 }
 
 LoadedTask::Call LoadedTask::bind(const Addresses& addresses, bool at_load) const {

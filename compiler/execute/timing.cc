@@ -1,19 +1,15 @@
 #include "compiler/execute/timing.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/base/arithmetic.h"
-#include "compiler/execute/driver.h"
+#include "compiler/execute/shared_memory.h"
 
 namespace opsmith {
 namespace {
 
 // Kernels take turns this long, so that each gets the cache back and all meet the same noise.
 constexpr double kTurnMicroseconds = 2000;
-constexpr int64_t kBlockAlignment = 256;
 
 struct Contestant {
   Runner::Timer timer;
@@ -38,60 +34,38 @@ struct Contestant {
   }
 };
 
-int64_t cache_bytes(const Device& device) {
-  if (device.is_gpu()) return gpu_attribute(device.ordinal, kCudaL2Bytes);
-  // A virtual machine may report no cache, or that of every socket.
-  return std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), 32 << 20, 128 << 20);
+Runner::Timer cold_timer(const Runner& runner, const LoadedTask& task, const Addresses& addresses,
+                         int calls) {
+  return [&runner, &task, &addresses, calls, memory = SharedMemory::of(runner.device())] {
+    std::vector<DeviceMemory> stand_ins;
+    std::vector<LoadedTask::Call> batch;
+    for (int call = 0; call < calls; ++call) {
+      Addresses cold = addresses;
+      for (const auto& [id, bytes] : task.weights())
+        cold[id] = stand_ins.emplace_back(memory->cold(runner, bytes)).get();
+      batch.push_back(task.bind(cold));
+    }
+    size_t next = 0;
+    return runner.timer([&] { batch[next++](); }, calls)();
+  };
 }
 
 }  // namespace
 
-void Timing::reserve_cold_memory(int64_t bytes) {
-  if (bytes <= cold_bytes_) return;
-  cold_memory_ = runner_.allocate(bytes);
-  // An ordinary small number in every float type.
-  runner_.fill(cold_memory_.get(), 0x3c, bytes);
-  cold_bytes_ = bytes;
-  cold_position_ = 0;
-}
-
-void* Timing::next_cold_block(int64_t bytes) {
-  if (cold_position_ + bytes > cold_bytes_) cold_position_ = 0;
-  void* block = cold_memory_.get() + cold_position_;
-  cold_position_ += round_up(bytes, kBlockAlignment);
-  return block;
-}
-
-Runner::Timer Timing::cold_timer(const LoadedTask& task, const Addresses& addresses, int calls) {
-  return [this, &task, &addresses, calls] {
-    std::vector<LoadedTask::Call> batch;
-    for (int call = 0; call < calls; ++call) {
-      Addresses cold = addresses;
-      for (const auto& [id, bytes] : task.weights()) cold[id] = next_cold_block(bytes);
-      batch.push_back(task.bind(cold));
-    }
-    size_t next = 0;
-    return runner_.timer([&] { batch[next++](); }, calls)();
-  };
-}
-
-std::vector<double> Timing::measure(const std::vector<std::shared_ptr<LoadedTask>>& tasks,
-                                    const Addresses& addresses, const TimingPlan& plan) {
+std::vector<double> time_tasks(const Runner& runner,
+                               const std::vector<std::shared_ptr<LoadedTask>>& tasks,
+                               const Addresses& addresses, const TimingPlan& plan) {
   std::vector<Contestant> contestants;
   for (const auto& task : tasks) {
-    const std::map<int, int64_t> weights = task->weights();
-    const bool cold = plan.cold_weights && !weights.empty();
-    for (const auto& [id, bytes] : weights) {
-      if (cold) reserve_cold_memory(std::max(3 * cache_bytes(runner_.device()), bytes));
-    }
+    const bool cold = plan.cold_weights && !task->weights().empty();
     const auto timer = [&](int calls) {
-      return cold ? cold_timer(*task, addresses, calls)
-                  : runner_.timer(task->bind(addresses), calls);
+      return cold ? cold_timer(runner, *task, addresses, calls)
+                  : runner.timer(task->bind(addresses), calls);
     };
     // The first call sizes the batch, and counts as a sample if it makes a batch by itself.
     Contestant contestant{timer(1)};
     contestant.sample();
-    if (const int calls = runner_.calls_per_batch(contestant.best); calls > 1)
+    if (const int calls = runner.calls_per_batch(contestant.best); calls > 1)
       contestant = {timer(calls), calls};
     contestants.push_back(std::move(contestant));
   }
