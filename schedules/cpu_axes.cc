@@ -14,8 +14,22 @@ std::vector<Index> forms_of(const Definition& definition, const Kernel& kernel) 
   for (const Bound& bound :
        bounds_inside(kernel.store, definition.buffers[kernel.output].type.shape))
     forms.push_back(bound.index);
-  for (const Expr& expr : {kernel.body, kernel.epilogue}) {
-    if (!expr) continue;
+  // A constant factor is packed in whatever order the loops need, so its own layout does not count.
+  std::vector<Expr> sources = operands_of(kernel);
+  if (sources.empty() && kernel.body) sources = {kernel.body};
+  const size_t factors = operands_of(kernel).size();
+  sources.push_back(kernel.epilogue);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Expr& expr = sources[i];
+    if (i < factors && expr->op == Op::read && is_known_at_load(definition, expr)) {
+      // It only has to depend on all the axes of a group or on none.
+      Index used;
+      for (int axis = 0; axis < kernel.axes.size(); ++axis) {
+        used = used * kernel.axes[axis].extent + (uses(expr, axis) ? kernel.variable(axis) : 0);
+      }
+      forms.push_back(used);
+      continue;
+    }
     visit(expr, [&](const Expr& node) {
       if (node->op == Op::read)
         forms.push_back(flatten(node->indices, definition.buffers[node->buffer].type.shape));
@@ -130,11 +144,28 @@ std::vector<int> vector_axes(const Definition& definition, const Kernel& kernel,
   return axes;
 }
 
+bool favours_half_vectors(const Definition& definition, const Kernel& kernel, int axis,
+                          int64_t lanes) {
+  // Half a vector costs between half of a whole one and all of it, depending on the core.
+  constexpr double kPenalty = 1.2;
+  return kPenalty * vector_cost(definition, kernel, axis, lanes / 2) <
+         vector_cost(definition, kernel, axis, lanes);
+}
+
 bool is_contiguous_along(const Definition& definition, const Expr& expr, int axis) {
   const std::vector<Index> positions = read_positions(definition, expr);
   return std::all_of(positions.begin(), positions.end(), [&](const Index& position) {
     return position.stride(axis) == 0 || position.stride(axis) == 1;
   });
+}
+
+bool share_a_bound(const Expr& expr, int first, int second) {
+  bool shared = false;
+  visit(expr, [&](const Expr& node) {
+    for (const Bound& bound : node->bounds)
+      shared = shared || (bound.index.uses(first) && bound.index.uses(second));
+  });
+  return shared;
 }
 
 bool share_an_index(const Expr& expr, int first, int second) {

@@ -12,10 +12,17 @@ std::vector<std::vector<int>> contiguous_groups(const Definition& definition, co
 // extent 1 or indexes a table.
 std::vector<int> vector_axes(const Definition& definition, const Kernel& kernel, int64_t lanes);
 
+// Whether half as many lanes would waste so much less, or read so much more simply, that they win.
+bool favours_half_vectors(const Definition& definition, const Kernel& kernel, int axis,
+                          int64_t lanes);
+
 // Whether a step along `axis` moves every read in `expr` by at most one element.
 bool is_contiguous_along(const Definition& definition, const Expr& expr, int axis);
 
 // Whether an index of a read in `expr` depends on both axes, as in a convolution's window.
 bool share_an_index(const Expr& expr, int first, int second);
+
+// The same for a guard, as in a padded window.
+bool share_a_bound(const Expr& expr, int first, int second);
 
 }  // namespace opsmith

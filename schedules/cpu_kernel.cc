@@ -116,12 +116,12 @@ class KernelTemplate {
     return spatial >= 0 && share_an_index(kernel_.body, reducing, spatial);
   }
 
-  // The longest reduction axis that is no window, or -1.
+  // The longest reduction axis that is no padded window, or -1.
   int deepest_axis() const {
     int deepest = -1;
     for (int axis : reducing_) {
       const bool window = std::any_of(spatial_.begin(), spatial_.end(), [&](int other) {
-        return other != tile_.vector_axis && slides_along(axis, other);
+        return share_a_bound(kernel_.body, axis, other);
       });
       if (!window && (deepest < 0 || extent(axis) >= extent(deepest))) deepest = axis;
     }
@@ -135,11 +135,14 @@ class KernelTemplate {
     const int deepest = deepest_axis();
     if (deepest >= 0) {
       if (deepest != tile_.vector_axis) {
-        std::vector<int64_t> factors = {1, 2, 3, 4, 8};
+        std::vector<int64_t> factors = {1, 2, 3, 4, 5, 7, 8};
         std::erase_if(factors, [&](int64_t factor) {
           return ceil_div(extent(deepest), dot_depth()) % factor != 0;
         });
-        add(deepest, knobs_.number("unroll", factors, 1), LoopKind::unroll);
+        // Unrolled, the taps of a depthwise window share their loads.
+        const bool shares_loads = tile_.panel_operand < 0 && slides_along(deepest, tile_.row_axis);
+        add(deepest, knobs_.number("unroll", factors, shares_loads ? extent(deepest) : 1),
+            LoopKind::unroll);
       }
       add_block(deepest, depth_block > 0 ? ceil_div(extent(deepest), depth_block) : 1);
     }
@@ -233,8 +236,10 @@ class KernelTemplate {
       return true;
     }
     const Expr& inner = operand->op == Op::guard ? operand->args[0] : operand;
-    return reused && (inner->op != Op::read ||
-                      (is_panel && !is_contiguous_along(definition_, operand, tile_.vector_axis)));
+    // In place, the rows would be computed one element at a time.
+    if (!is_panel) return inner->op != Op::read;
+    return reused &&
+           (inner->op != Op::read || !is_contiguous_along(definition_, operand, tile_.vector_axis));
   }
 
   // Stages an operand that changes from call to call around the loops added so far. Until `build`

@@ -37,7 +37,9 @@ void choose_row_axis(const Kernel& kernel, int64_t shared_block, RegisterTile& t
 double sweep_cost(const Kernel& kernel, const RegisterTile& tile, int64_t height, int64_t width) {
   const std::vector<Expr> operands = operands_of(kernel);
   const auto tile_cost = [&](int64_t rows, int64_t vectors) {
-    double loads = operands.empty() ? rows * vectors : 0;
+    // With nothing to reuse, a wide tile wins by reading memory in order.
+    double loads =
+        operands.empty() ? rows * (vectors + (kernel.axes[tile.vector_axis].reduces ? 0 : 1)) : 0;
     for (const Expr& operand : operands) {
       // A vector takes more of the caches' bandwidth than a broadcast element.
       loads += (uses(operand, tile.row_axis) ? rows : 1) *
@@ -76,14 +78,20 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
   const int64_t fitting = std::min<int64_t>(widest, std::bit_ceil<uint64_t>(across.extent));
   const std::vector<int64_t> lanes =
       fitting > 8 ? std::vector{fitting / 2, fitting} : std::vector{fitting};
-  tile.lanes = knobs.number("lanes", lanes, fitting);
+  tile.lanes = knobs.number(
+      "lanes", lanes,
+      favours_half_vectors(definition, kernel, tile.vector_axis, fitting) ? fitting / 2 : fitting);
   if (!table_axes(definition, kernel).empty()) return tile;
 
   const int64_t width = ceil_div(across_block ? shared_block : across.extent, tile.lanes);
-  std::vector<int64_t> vectors = up_to(ceil_div(across.extent, fitting), {1, 2, 3, 4, 6, 8});
+  std::vector<int64_t> vectors = up_to(ceil_div(across.extent, lanes[0]), {1, 2, 3, 4, 6, 8});
   if (across_block) std::erase_if(vectors, [&](int64_t count) { return width % count != 0; });
+  // More vectors than the axis has would repeat a schedule under another name.
+  const auto choose_vectors = [&](int64_t preferred) {
+    return std::min(width, knobs.number("vectors", vectors, preferred));
+  };
   if (!kernel.body) {
-    tile.vectors = knobs.number("vectors", vectors, width <= 4 ? width : 2);
+    tile.vectors = choose_vectors(width <= 4 ? width : 2);
     return tile;
   }
 
@@ -114,7 +122,7 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
     }
     return best;
   };
-  tile.vectors = knobs.number("vectors", vectors, cheapest(vectors).vectors);
+  tile.vectors = choose_vectors(cheapest(vectors).vectors);
   tile.rows = knobs.number("rows", rows, cheapest({tile.vectors}).rows);
   return tile;
 }

@@ -5,6 +5,7 @@
 #include "compiler/base/arithmetic.h"
 #include "compiler/lower/shared_block.h"
 #include "compiler/schedule/algorithms.h"
+#include "compiler/schedule/operands.h"
 #include "schedules/cpu_axes.h"
 #include "schedules/cpu_kernel.h"
 
@@ -80,9 +81,14 @@ Schedule cpu_direct(const Definition& definition, const Target& target, Knobs& k
 
 Schedule cpu_winograd(const Definition& definition, const Target& target, Knobs& knobs) {
   // Larger tiles save more products but have larger weights, which few tiles cannot amortise.
-  constexpr int64_t kLeastTiles = 8;
-  const int64_t tiles = winograd(definition, 4)->kernels.back().axes[0].extent;
-  const int64_t tile = knobs.variant("tile", {2, 4}, tiles >= kLeastTiles ? 4 : 2);
+  constexpr int64_t kLeastPixels = 100;
+  const Kernel& kernel = definition.kernels[0];
+  const std::vector<Expr> operands = operands_of(kernel);
+  const Expr& weights = operands[is_known_at_load(definition, operands[1]) ? 1 : 0];
+  int64_t pixels = 1;
+  for (int axis = 0; axis < kernel.axes.size(); ++axis)
+    pixels *= uses(weights, axis) ? 1 : kernel.axes[axis].extent;
+  const int64_t tile = knobs.variant("tile", {2, 4}, pixels >= kLeastPixels ? 4 : 2);
   return schedule_kernels(definition, {.winograd_tile = static_cast<int>(tile)}, target, knobs);
 }
 

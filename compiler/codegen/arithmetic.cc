@@ -53,11 +53,12 @@ Value* saturate(IRBuilderBase& b, Value* value, DType to) {
   return b.CreateTrunc(result, shaped_like(value, value_type(b, to)));
 }
 
-// Written so that a limit that is a constant costs one instruction on x86.
+// The first select is x86's max or min, which gives `x` if either is NaN. So a constant limit costs
+// one instruction, and so does each link of a reduction's chain.
 Value* float_extreme(IRBuilderBase& b, bool greatest, Value* x, Value* y) {
-  if (llvm::isa<llvm::Constant>(y)) std::swap(x, y);
-  Value* picked = b.CreateSelect(greatest ? b.CreateFCmpOGT(x, y) : b.CreateFCmpOLT(x, y), x, y);
-  return b.CreateSelect(b.CreateFCmpUNO(x, x), x, picked);
+  if (llvm::isa<llvm::Constant>(x)) std::swap(x, y);
+  Value* picked = b.CreateSelect(greatest ? b.CreateFCmpOGT(y, x) : b.CreateFCmpOLT(y, x), y, x);
+  return b.CreateSelect(b.CreateFCmpUNO(y, y), ConstantFP::getNaN(x->getType()), picked);
 }
 
 Value* float_operation(IRBuilderBase& b, const Target& target, Op op,

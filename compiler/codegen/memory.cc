@@ -176,7 +176,9 @@ Value* Memory::load_lanes(int buffer, const Index& position, Value* enabled) {
     return builder_.CreateBitCast(builder_.CreateVectorSplat(indices_.lanes() / period, word),
                                   type);
   }
-  if (offsets && (!is_mask(enabled) || llvm::isa<llvm::Constant>(enabled))) {
+  // A gather is slower than a load for each lane, but much less code.
+  const bool scattered = offsets && compact_ && offsets->size() > 4 && std::abs((*offsets)[1]) > 2;
+  if (offsets && !scattered && (!is_mask(enabled) || llvm::isa<llvm::Constant>(enabled))) {
     return load_pattern(buffer, first, *offsets, enabled);
   }
   return nullptr;

@@ -14,6 +14,8 @@ class Memory {
          Backend backend)
       : builder_(builder), indices_(indices), buffers_(buffers), backend_(backend) {}
 
+  // For code that runs once: makes it quick to compile rather than quick to run.
+  void prefer_compact_code() { compact_ = true; }
   void place(int buffer, llvm::Value* base) { bases_[buffer] = base; }
   // Allocates a register buffer on first use.
   llvm::Value* base(int buffer);
@@ -45,6 +47,7 @@ class Memory {
   Indices& indices_;
   const std::vector<Buffer>& buffers_;
   Backend backend_;
+  bool compact_ = false;
   std::map<int, llvm::Value*> bases_;
   std::map<int, std::map<std::pair<Index, std::vector<Bound>>, llvm::Value*>> loaded_;
 };

@@ -53,6 +53,7 @@ class RoutineGenerator {
     for (const auto& [buffer, offset] : routine.local_offsets) {
       memory_.place(buffer, builder_.CreateConstGEP1_64(builder_.getInt8Ty(), entry.local, offset));
     }
+    if (routine.at_load) memory_.prefer_compact_code();
     if (entry.thread != nullptr) indices_.bind(Routine::kThread, entry.thread);
     if (entry.end_item != nullptr) {
       emit_loop(Routine::kItem, entry.item, entry.end_item, routine.body);

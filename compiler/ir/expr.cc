@@ -112,7 +112,8 @@ bool is_constant(const Expr& expr, double value) {
 void visit(const Expr& expr, const std::function<void(const Expr&)>& see) {
   std::unordered_set<const ExprNode*> seen;
   const auto walk = [&](const auto& self, const Expr& node) -> void {
-    if (!seen.insert(node.get()).second) return;
+    // A node with one owner can be reached only once.
+    if (node.use_count() > 1 && &node != &expr && !seen.insert(node.get()).second) return;
     for (const Expr& arg : node->args) self(self, arg);
     see(node);
   };

@@ -21,8 +21,9 @@ Index LoopNest::offset(int axis, size_t begin, size_t end) const {
   return sum;
 }
 
-Stmt LoopNest::around(size_t depth, Block body) const {
-  const Loop& shape = loop(depth);
+Stmt LoopNest::around(size_t depth, Block body, int rolled_axis) const {
+  Loop shape = loop(depth);
+  if (shape.axis == rolled_axis) shape.kind = LoopKind::serial;
   For result{.variable = id(depth), .extent = shape.extent, .body = std::move(body)};
   if (shape.kind == LoopKind::unroll) {
     result.kind = For::Kind::unroll;
@@ -38,13 +39,13 @@ Stmt LoopNest::around(size_t depth, Block body) const {
 }
 
 Block LoopNest::around(const std::vector<size_t>& depths, const std::vector<Bound>& bounds,
-                       Block body) const {
+                       Block body, int rolled_axis) const {
   std::vector<Bound> outer = bounds;
   for (auto depth = depths.rbegin(); depth != depths.rend(); ++depth) {
     const auto here = std::stable_partition(outer.begin(), outer.end(), [&](const Bound& bound) {
       return !bound.index.uses(id(*depth));
     });
-    body = block_of(around(*depth, only_if({here, outer.end()}, std::move(body))));
+    body = block_of(around(*depth, only_if({here, outer.end()}, std::move(body)), rolled_axis));
     outer.erase(here, outer.end());
   }
   return only_if(std::move(outer), std::move(body));

@@ -21,10 +21,11 @@ class LoopNest {
   Index offset(int axis, size_t begin, size_t end) const;
 
   // The loop at `depth` around `body`, cut short where it would start past the end of its axis.
-  Stmt around(size_t depth, Block body) const;
+  // The loops of `rolled_axis` are serial, whatever the schedule says.
+  Stmt around(size_t depth, Block body, int rolled_axis = -1) const;
   // The loops at `depths` around `body`, with each bound tested as soon as its variables are set.
-  Block around(const std::vector<size_t>& depths, const std::vector<Bound>& bounds,
-               Block body) const;
+  Block around(const std::vector<size_t>& depths, const std::vector<Bound>& bounds, Block body,
+               int rolled_axis = -1) const;
 
  private:
   const Kernel& kernel_;

@@ -30,11 +30,21 @@ class TileLowering {
       if (nest.loop(depth).kind == LoopKind::vector && nest.loop(depth).extent > 1)
         (vector_ ? dot_ : vector_) = depth;
     }
+    if (vector_ && !reduces_lanes()) {
+      const Buffer& output = program.buffers[kernel_.output];
+      const DType type = output.type.dtype;
+      if (flatten(kernel_.store, output.type.shape).stride(nest.loop(*vector_).axis).value_or(1) !=
+          1) {
+        turned_ = add_array({"turned", {type}, Role::local}, spatial_);
+      }
+    }
     if (!kernel_.body) return;
     held_ = spatial_;
     if (reduces_lanes()) held_.push_back(*vector_);
-    accumulator_ = add_registers("acc", held_);
-    result_ = reduces_lanes() ? add_registers("total", spatial_) : accumulator_;
+    accumulator_ = add_array({"acc", {kernel_.body->type}, Role::registers}, held_);
+    result_ = reduces_lanes()
+                  ? add_array({"total", {kernel_.body->type}, Role::registers}, spatial_)
+                  : accumulator_;
   }
 
   Block build() {
@@ -54,9 +64,10 @@ class TileLowering {
     return read(type, address.buffer, address.indices);
   }
 
-  Address add_registers(const std::string& name, const std::vector<size_t>& depths) {
+  // Gives the buffer a dimension for each of the loops.
+  Address add_array(Buffer buffer, const std::vector<size_t>& depths) {
     Address address{static_cast<int>(program_.buffers.size())};
-    Buffer buffer{name, {kernel_.body->type}, Role::registers};
+
     for (size_t depth : depths) {
       buffer.type.shape.push_back(nest_.loop(depth).extent);
       address.indices.push_back(nest_.variable(depth));
@@ -143,6 +154,22 @@ class TileLowering {
     return block;
   }
 
+  // Lanes that lie apart in the output go through a local array and leave it in a loop, which is as
+  // fast as storing each lane and far less code.
+  Block write_output(const Address& output, const Expr& value,
+                     const std::vector<Bound>& inside) const {
+    Block block =
+        nest_.around(spatial_, inside, block_of({Store{turned_.value_or(output), value}}));
+    if (!turned_) return block;
+    const int axis = nest_.loop(*vector_).axis;
+    std::vector<size_t> loops = spatial_;
+    std::stable_partition(loops.begin(), loops.end(),
+                          [&](size_t depth) { return nest_.loop(depth).axis == axis; });
+    append(block, nest_.around(loops, inside,
+                               block_of({Store{output, load(*turned_, value->type)}}), axis));
+    return block;
+  }
+
   Block tile(const Substitution& at) {
     Address output{kernel_.output};
     for (const Index& index : kernel_.store) output.indices.push_back(index.substitute(at));
@@ -155,14 +182,11 @@ class TileLowering {
          bounds_inside(kernel_.store, program_.buffers[kernel_.output].type.shape)) {
       stored.push_back({bound.index.substitute(at), bound.extent});
     }
-    const auto for_each_stored = [&](const Address& to, const Expr& value,
-                                     Reducer reducer = Reducer::none) {
-      return nest_.around(spatial_, stored, block_of({Store{to, value, reducer}}));
-    };
+    const auto write = [&](const Expr& value) { return write_output(output, value, stored); };
     const Expr epilogue = rewrite(substitute(kernel_.epilogue, at), [&](const Expr& node) {
       return node->op == Op::reduced ? load(result_, node->type) : node;
     });
-    if (!kernel_.body) return for_each_stored(output, epilogue);
+    if (!kernel_.body) return write(epilogue);
 
     const DType type = kernel_.body->type;
     const Expr identity = identity_of(kernel_.reducer, type);
@@ -187,12 +211,14 @@ class TileLowering {
            1});
     }
     if (first.empty()) {
-      append(block, for_each_stored(output, epilogue));
+      append(block, write(epilogue));
     } else {
       block.push_back(
-          {If{first, {}, for_each_stored(result_, load(output, type), kernel_.reducer)}});
-      block.push_back({If{last, for_each_stored(output, epilogue),
-                          for_each_stored(output, load(result_, type))}});
+          {If{first,
+              {},
+              nest_.around(spatial_, stored,
+                           block_of({Store{result_, load(output, type), kernel_.reducer}}))}});
+      block.push_back({If{last, write(epilogue), write(load(result_, type))}});
     }
     return block;
   }
@@ -308,6 +334,7 @@ class TileLowering {
   std::optional<size_t> dot_;
   Address accumulator_;
   Address result_;
+  std::optional<Address> turned_;
 };
 
 }  // namespace
