@@ -6,3 +6,5 @@ target_link_libraries(opsmith PRIVATE CLI11::CLI11
   opsmith_server opsmith_library opsmith_npy opsmith_workload)
 # Where scripts/bundle puts the libraries. The old kind of tag also covers what they load in turn.
 target_link_options(opsmith PRIVATE "LINKER:--disable-new-dtags,-rpath,$ORIGIN/../lib")
+# LLVM names libraries that opsmith never calls, one of them (Z3) a fifth of a bundle.
+target_link_options(opsmith PRIVATE LINKER:--as-needed,--gc-sections)

@@ -121,12 +121,13 @@ class Checker {
     while (lanes_.size() > 1 && !lanes_[lane].busy.try_lock()) lane = (lane + 1) % lanes_.size();
     if (lanes_.size() == 1) lanes_[0].busy.lock();
     const std::lock_guard lock(lanes_[lane].busy, std::adopt_lock);
-    if (lost_) throw *lost_;
+    if (lost_) throw DeviceFault(*lost_);
     const Suspect suspect(name);
     try {
       return lanes_[lane].bench->verify(code);
     } catch (const DeviceFault& fault) {
-      throw lost_.emplace(fmt::format("{}: {}", name, fault.what()));
+      lost_ = fmt::format("{}: {}", name, fault.what());
+      throw DeviceFault(*lost_);
     }
   }
 
@@ -136,7 +137,7 @@ class Checker {
   size_t cores_;
   std::vector<Lane> lanes_;
   // Later kernels fail too, through no fault of their own.
-  std::optional<DeviceFault> lost_;
+  std::optional<std::string> lost_;
 };
 
 Device choose_device(const CheckOptions& options, const Target& target) {

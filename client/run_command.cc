@@ -10,6 +10,7 @@
 #include "client/table.h"
 #include "compiler/base/error.h"
 #include "compiler/codegen/targets.h"
+#include "compiler/execute/peak.h"
 #include "compiler/library/library.h"
 #include "compiler/npy/npy.h"
 #include "compiler/runtime/pool.h"
@@ -106,27 +107,54 @@ std::vector<double> profile_steps(const Session& session, size_t steps, size_t c
   return medians;
 }
 
-Json json_of_profile(const Signature& signature, const std::vector<double>& times) {
-  const double total = std::accumulate(times.begin(), times.end(), 0.0);
-  Json steps = Json::array();
+// One row for each distinct task, the slowest first.
+Json json_of_profile(const Signature& signature, const std::vector<double>& times,
+                     double peak_gflops) {
+  struct Total {
+    int count = 0;
+    double microseconds = 0;
+    double operations = 0;
+  };
+  std::map<std::string, Total> totals;
   for (size_t step = 0; step < times.size(); ++step) {
-    steps.push_back({{"task", signature.steps[step].task},
-                     {"time_us", times[step]},
-                     {"share", times[step] / total},
-                     {"gflops", signature.steps[step].operations / times[step] * 1e-3}});
+    Total& total = totals[signature.steps[step].task];
+    ++total.count;
+    total.microseconds += times[step];
+    total.operations += signature.steps[step].operations;
   }
-  return steps;
+  const double whole = std::accumulate(times.begin(), times.end(), 0.0);
+  std::vector<Json> rows;
+  for (const auto& [task, total] : totals) {
+    const double gflops = total.operations / total.microseconds * 1e-3;
+    rows.push_back({{"task", task},
+                    {"count", total.count},
+                    {"time_us", total.microseconds},
+                    {"share", total.microseconds / whole},
+                    {"gflops", gflops},
+                    {"of_peak", gflops / peak_gflops}});
+  }
+  std::sort(rows.begin(), rows.end(),
+            [](const Json& a, const Json& b) { return a["time_us"] > b["time_us"]; });
+  return rows;
+}
+
+void print_profile(const Json& report) {
+  const auto percent = [](double share) { return fmt::format("{:.1f}%", share * 100); };
+  std::vector<Row> rows = {{">time", ">share", ">GFLOP/s", ">of peak", ">count", "task"}};
+  for (const Json& row : report["profile"]) {
+    rows.push_back({readable_time(row["time_us"]), percent(row["share"]),
+                    fmt::format("{:.1f}", row["gflops"].get<double>()), percent(row["of_peak"]),
+                    row["count"].dump(), one_line(row["task"])});
+  }
+  print_table(rows);
+  fmt::print(
+      "The peak is {:.0f} GFLOP/s of f32 multiply-adds. Winograd, skipped padding and narrow types "
+      "can pass it.\n",
+      report["peak_gflops"].get<double>());
 }
 
 void print_report(const Json& report) {
-  if (report.contains("profile")) {
-    fmt::print("{:>10}  {:>6}  {:>8}  {}\n", "us", "share", "GFLOP/s", "step");
-    for (const Json& step : report["profile"]) {
-      fmt::print("{:10.1f}  {:5.1f}%  {:8.1f}  {}\n", step["time_us"].get<double>(),
-                 step["share"].get<double>() * 100, step["gflops"].get<double>(),
-                 one_line(step["task"]));
-    }
-  }
+  if (report.contains("profile")) print_profile(report);
   const std::string target = report["target"];
   if (report["emulated"]) {
     fmt::print("Ran in the emulator for {}, whose time says nothing about a GPU.\n", target);
@@ -163,8 +191,10 @@ void run(const RunOptions& options) {
                  {"threads", target.threads},
                  {"emulated", device.emulated}};
   if (options.profile) {
-    report["profile"] =
-        json_of_profile(signature, profile_steps(session, signature.steps.size(), times.size()));
+    const std::vector<double> steps = profile_steps(session, signature.steps.size(), times.size());
+    const double peak = measure_peak_gflops(target, device);
+    report["peak_gflops"] = peak;
+    report["profile"] = json_of_profile(signature, steps, peak);
   }
   if (!options.json) return print_report(report);
   fmt::print("{}\n", report.dump(2));
@@ -181,7 +211,8 @@ void add_run_command(Command& program) {
   command.repeated("--output", "NAME=FILE", options->outputs, "Save an output as a .npy file");
   command.number("--repeat", 1, 1'000'000, options->repeat,
                  "How many timings to take (default: about 0.3 s of them)");
-  command.flag("--profile", options->profile, "Also time each step");
+  command.flag("--profile", options->profile,
+               "Also give each task's time and its share of the machine's peak");
   command.flag("--emulate", options->emulate, "Run a workload's CUDA code on the CPU");
   options->target.declare(command);
   options->lookup.declare(command);

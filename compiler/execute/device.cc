@@ -46,11 +46,11 @@ Device open_cpu() {
                                 target.vector_registers, target.vector_bytes * 8)};
 }
 
-// A GPU newer than any target runs the PTX of the newest one that its shared memory allows.
+// A GPU newer than any target runs older PTX, but not sm_90's, some of whose instructions it lacks.
 Target gpu_target(int capability, int shared_bytes) {
   if (capability <= 90) return parse_target(fmt::format("cuda:sm_{}", capability));
-  const Target newest = parse_target("cuda:sm_90");
-  return newest.shared_bytes_per_block <= shared_bytes ? newest : parse_target("cuda:sm_89");
+  const Target large = parse_target("cuda:sm_80");
+  return large.shared_bytes_per_block <= shared_bytes ? large : parse_target("cuda:sm_89");
 }
 
 Device open_gpu(int ordinal) {

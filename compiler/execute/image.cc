@@ -5,6 +5,18 @@
 #include "compiler/execute/native_code.h"
 
 namespace opsmith {
+namespace {
+
+std::string assembled(const std::string& ptx, const Device& gpu) {
+  try {
+    return assemble_ptx(gpu.ordinal, ptx);
+  } catch (const DeviceFault&) {
+    // Another kernel's doing, which the thread that ran it reports. Loading this would fail too.
+    return ptx;
+  }
+}
+
+}  // namespace
 
 Image::Image(std::span<const Program> programs, const Target& target, const Device& device)
     : table_(programs) {
@@ -14,7 +26,7 @@ Image::Image(std::span<const Program> programs, const Target& target, const Devi
     contents_ = map_native_code(generate_image(programs, target), table_.routines());
   } else {
     auto text = std::make_shared<std::string>(generate_image(programs, target));
-    if (device.is_gpu()) *text = assemble_ptx(device.ordinal, std::move(*text));
+    if (device.is_gpu()) *text = assembled(*text, device);
     contents_ = std::shared_ptr<void>(text, text->data());
   }
   code_ = table_.code(target, contents_.get());

@@ -78,7 +78,7 @@ int64_t mapped_pages() {
   return pages;
 }
 
-// Run with --gtest_repeat for a longer soak. The heap's count is exact, so even a small leak shows.
+// The heap's count is exact, so a small leak shows in few cycles.
 TEST_F(Faults, CompilingLoadingAndUnloadingLeaksNothing) {
   constexpr int kCycles = 100;
   const auto cycle = [&] {

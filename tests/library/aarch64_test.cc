@@ -1,0 +1,63 @@
+// Libraries for AArch64, run under qemu-user.
+#include <fstream>
+
+#include "compiler/codegen/targets.h"
+#include "compiler/execute/expectation.h"
+#include "tests/library/fixture.h"
+#include "tests/support/process.h"
+
+namespace opsmith {
+namespace {
+
+class Aarch64 : public testing::TestWithParam<const char*> {
+ protected:
+  Outcome shell(const std::string& command) const {
+    return Process({"/bin/sh", "-c", command}, folder.path()).wait();
+  }
+
+  const TemporaryFolder folder;
+};
+
+// Each is one task, whose inputs come before its constants.
+TEST_P(Aarch64, TheDefaultAndARandomScheduleOfEachTemplateAreRight) {
+  if (shell("command -v qemu-aarch64").status != 0) GTEST_SKIP() << "needs qemu-user";
+  const Target target = parse_target("cpu:neoverse-n1", 2);
+  const Task task = parse_task(GetParam());
+  const std::vector<Tensor> operands = seeded_operands(task);
+  for (std::ofstream file(folder / "operands"); const Tensor& operand : operands)
+    file.write(reinterpret_cast<const char*>(operand.data()), operand.type().bytes());
+  Tensor expected(task.plain.buffers[task.plain.results()[0]].type);
+  const Evaluated reference = evaluate(task.plain, operands)[0];
+  for (size_t index = 0; index < reference.values.size(); ++index)
+    expected.set(reference.positions[index], reference.values[index]);
+
+  const Partition parts = partition(parse_graph("", GetParam()));
+  const Definition step = parse_task(distinct_tasks(parts).at(0).task).definition;
+  for (const Space& space : spaces_for(step, target)) {
+    std::vector<Candidate> candidates = random_candidates(space, 1, 0);
+    candidates.push_back(space.candidate({}));
+    for (const Candidate& candidate : candidates) {
+      const Schedule& schedule = candidate.schedule;
+      write_library(make_plan(parts, target, [&](const Task&) { return schedule; }),
+                    folder / "model.so");
+      const Outcome outcome =
+          shell("qemu-aarch64 -L " AARCH64_ROOT " '" RUN_LIBRARY "' ./model.so <operands");
+      ASSERT_EQ(outcome.out.size(), expected.type().bytes()) << outcome.err;
+      EXPECT_EQ(
+          Expectation(expected).mismatch(reinterpret_cast<const std::byte*>(outcome.out.data()),
+                                         tolerance_for(step, target, schedule.winograd_tile)),
+          std::nullopt)
+          << to_json(schedule);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Tasks, Aarch64,
+    testing::Values(
+        "relu(conv2d(f32[1,9,11,16], const f32[18,16,3,3], const f32[18], pads=1, layout=NHWC))",
+        "softmax(f32[5,37], axis=1)", "gelu(f32[101])", "matmul(u8[7,35], const i8[35,19])",
+        "matmul(f16[7,35], const f16[35,19])", "matmul(bf16[7,35], const bf16[35,19])"));
+
+}  // namespace
+}  // namespace opsmith
