@@ -93,10 +93,7 @@ Expr hard_sigmoid(Args x, AttributeReader& attributes) {
 
 Expr softplus(Args x, AttributeReader&) {
   const Expr small = unary(Op::exp, unary(Op::neg, absolute(x[0])));
-  // log(1 + e) loses an e that is tiny, and e - e^2 / 2 does not.
-  return binary(Op::max, x[0], real(0)) + select(less(small, real(0x1p-9)),
-                                                 small - small * small * real(0.5),
-                                                 unary(Op::log, real(1) + small));
+  return binary(Op::max, x[0], real(0)) + log_of_1_plus(small);
 }
 
 std::vector<Function> make_functions() {
@@ -178,6 +175,11 @@ Expr Function::operator()(std::vector<Expr> args, AttributeReader& attributes) c
   }
   const Expr value = compute(args, attributes);
   return value->type == DType::boolean ? value : cast(type, value);
+}
+
+Expr log_of_1_plus(const Expr& x) {
+  const Expr series = x * (real(1) - x * (real(0.5) - x * real(1.0 / 3)));
+  return select(less(x, real(0x1p-7)), series, unary(Op::log, real(1) + x));
 }
 
 const std::vector<Function>& all_functions() {

@@ -1,4 +1,5 @@
 #include "compiler/operators/families.h"
+#include "compiler/operators/functions.h"
 #include "compiler/operators/rows.h"
 #include "compiler/operators/window.h"
 
@@ -20,21 +21,50 @@ Expr inverse_deviation(const Expr& variance, const Expr& epsilon) {
   return real(1) / unary(Op::sqrt, variance + epsilon);
 }
 
+Operand softmax_of(Builder& op, const Rows& rows, const Field& shifted) {
+  const Axes axes = axes_of(op[0].shape);
+  const Field power = wide_reader(
+      op.map("power", axes, [&](const Point& point) { return unary(Op::exp, shifted(point)); }));
+  const Field inverse =
+      row_reader(rows, rows.reduce(op, "inverse_total", Reducer::sum, power,
+                                   [](const Expr& sum) { return real(1) / sum; }));
+  return op.map("y", axes, [&](const Point& point) {
+    return cast(op[0].dtype, power(point) * inverse(point));
+  });
+}
+
+// The largest element adds 1 to the total, which would round tiny terms away, and those are all of
+// its own result. So the terms equal to 1 are counted apart, in integers.
+Operand log_softmax_of(Builder& op, const Rows& rows, const Field& shifted) {
+  const Field is_largest = [&](const Point& point) {
+    return binary(Op::equal, shifted(point), real(0));
+  };
+  const Operand ties = rows.reduce(
+      op, "ties", Reducer::sum,
+      [&](const Point& point) { return cast(DType::i32, is_largest(point)); },
+      [](const Expr& count) { return count - constant(DType::i32, 1); });
+  const Field log_total = row_reader(
+      rows, op.reduce(
+                "log_total", rows.kept, Reducer::sum, rows.reducing,
+                [&](const Point& row, const Point& within) {
+                  const Point point = rows.join(row, within);
+                  return select(is_largest(point), real(0), unary(Op::exp, shifted(point)));
+                },
+                [&](const Point& row, const Expr& sum) {
+                  return log_of_1_plus(sum + cast(DType::f32, ties[row]));
+                }));
+  return op.map("y", axes_of(op[0].shape), [&](const Point& point) {
+    return cast(op[0].dtype, shifted(point) - log_total(point));
+  });
+}
+
 void define_softmax(Builder& op, bool logarithm) {
   const Operand& x = op[0];
   require_float(x);
   const Rows rows(x.shape, {op.attributes.axis("axis", x.rank(), -1)});
   const Field largest = row_reader(rows, rows.reduce(op, "largest", Reducer::max, wide_reader(x)));
   const Field shifted = [&](const Point& point) { return widened(x[point]) - largest(point); };
-  Field power = [&](const Point& point) { return unary(Op::exp, shifted(point)); };
-  if (!logarithm) power = wide_reader(op.map("power", axes_of(x.shape), power));
-  const Field total =
-      row_reader(rows, rows.reduce(op, "total", Reducer::sum, power, [&](const Expr& sum) {
-        return logarithm ? unary(Op::log, sum) : real(1) / sum;
-      }));
-  op.result(op.map("y", axes_of(x.shape), [&](const Point& point) {
-    return cast(x.dtype, logarithm ? shifted(point) - total(point) : power(point) * total(point));
-  }));
+  op.result(logarithm ? log_softmax_of(op, rows, shifted) : softmax_of(op, rows, shifted));
 }
 
 Operand row_means(Builder& op, const std::string& name, const Rows& rows, const Field& value,
