@@ -89,7 +89,11 @@ double vector_cost(const Definition& definition, const Kernel& kernel, int axis,
   if (operands.empty() && kernel.body) term += reads_cost(definition, kernel.body, axis, lanes);
   double finish = reads_cost(definition, kernel.epilogue, axis, lanes) +
                   access_cost(store_position(definition, kernel), axis, lanes);
-  if (kernel.axes[axis].reduces) finish = (finish + 8) * lanes;
+  if (kernel.axes[axis].reduces) {
+    // Every product loads a whole vector, and the lanes are summed at the end.
+    term += 0.6;
+    finish = (finish + 8) * lanes;
+  }
   const int64_t extent = kernel.axes[axis].extent;
   return (term + finish / depth) * round_up(extent, lanes) / extent;
 }

@@ -108,6 +108,22 @@ class KernelTemplate {
     add_rest(table_axes(definition_, kernel_), LoopKind::unroll);
   }
 
+  // Whether a factor is the same in every lane.
+  bool broadcasts() const {
+    return std::any_of(operands_.begin(), operands_.end(),
+                       [&](const Expr& operand) { return !uses(operand, tile_.vector_axis); });
+  }
+
+  // A large panel that is read in place and hardly reused is best read in the order it lies in.
+  bool streams_panel() const {
+    const int deepest = deepest_axis();
+    const Expr& panel = operands_[tile_.panel_operand];
+    if (deepest < 0 || is_known_at_load(definition_, panel)) return false;
+    double reuse = 1;
+    for (int axis : spatial_) reuse *= uses(panel, axis) ? 1 : extent(axis);
+    return reuse <= 2 * tile_.rows && extent(deepest) * extent(tile_.vector_axis) * 4 > kCacheBytes;
+  }
+
   int64_t dot_depth() const {
     return schedule_.instruction.empty() ? 1 : schedule_.loops[0].extent;
   }
@@ -140,7 +156,7 @@ class KernelTemplate {
           return ceil_div(extent(deepest), dot_depth()) % factor != 0;
         });
         // Unrolled, the taps of a depthwise window share their loads.
-        const bool shares_loads = tile_.panel_operand < 0 && slides_along(deepest, tile_.row_axis);
+        const bool shares_loads = !broadcasts() && slides_along(deepest, tile_.row_axis);
         add(deepest, knobs_.number("unroll", factors, shares_loads ? extent(deepest) : 1),
             LoopKind::unroll);
       }
@@ -178,12 +194,12 @@ class KernelTemplate {
     for (int axis : reducing_) panel_bytes *= axis == deepest ? 1 : extent(axis);
     std::vector<int64_t> blocks = {extent(deepest)};
     int64_t preferred = extent(deepest);
-    for (int64_t block = 2048; block >= 16; block /= 2) {
+    for (int64_t block = 2048; block >= 8; block /= 2) {
       if (2 * block > extent(deepest)) continue;
       blocks.push_back(block);
       if (preferred * panel_bytes > kCacheBytes) preferred = block;
     }
-    return knobs_.number("depth_block", blocks, preferred);
+    return knobs_.number("depth_block", blocks, streams_panel() ? 8 : preferred);
   }
 
   // A product of a panel, which spans the tile's vectors, with an operand that spans its rows. One
@@ -197,17 +213,24 @@ class KernelTemplate {
                  [&](int axis) { return !uses(operands_[panel], axis); });
     const double panel_bytes = span_bytes(panel, {columns});
     const double rows_bytes = span_bytes(1 - panel, rows);
+    const bool large_panel = panel_bytes > kCacheBytes / 4 && !streams_panel();
     const bool keeps_panel =
-        knobs_.word("keep", {"panel", "rows"}, panel_bytes > kCacheBytes / 4 ? "panel" : "rows") ==
-        "panel";
+        knobs_.word("keep", {"panel", "rows"}, large_panel ? "panel" : "rows") == "panel";
     const double streamed = keeps_panel ? rows_bytes : panel_bytes;
-    const int64_t blocks =
-        knobs_.number("blocks", {1, 2, 4, 8, 16, 32},
-                      keeps_panel && streamed < panel_bytes ? 1 : 1 + streamed / kCacheBytes / 2);
+    int64_t preferred = keeps_panel && streamed < panel_bytes ? 1 : 1 + streamed / kCacheBytes / 2;
+    // Threads cannot share the loops inside a stage or a cut reduction, so they need blocks
+    // outside.
+    const bool cut = std::any_of(reducing_.begin(), reducing_.end(),
+                                 [&](int axis) { return remaining(axis) > 1; });
+    const bool unbatched = rows.size() + 1 == spatial_.size();
+    if (unbatched && (cut || !is_known_at_load(definition_, operands_[panel])) &&
+        (!keeps_panel || remaining(columns) < 2 * target_.threads)) {
+      preferred = round_up(preferred, target_.threads);
+    }
+    const int64_t blocks = knobs_.number("blocks", {1, 2, 4, 8, 16, 32, 64}, preferred);
 
     if (keeps_panel) {
-      add_rest({rows.begin() + 1, rows.end()});
-      add_block(rows[0], blocks);
+      for (size_t i = rows.size(); i-- > 0;) add_block(rows[i], i == 0 ? blocks : 1);
       offer_stage(panel);
       add_rest(reducing_);
       add_rest({columns});
@@ -232,14 +255,14 @@ class KernelTemplate {
       if (is_panel || extent(deepest) % dot_depth() != 0 ||
           !is_contiguous_along(definition_, operand, deepest))
         return true;
-    } else if (operand->type != kernel_.body->type && (reused || !is_panel)) {
-      return true;
     }
+    const bool widens = dot_depth() == 1 && operand->type != kernel_.body->type;
     const Expr& inner = operand->op == Op::guard ? operand->args[0] : operand;
-    // In place, the rows would be computed one element at a time.
-    if (!is_panel) return inner->op != Op::read;
-    return reused &&
-           (inner->op != Op::read || !is_contiguous_along(definition_, operand, tile_.vector_axis));
+    const bool computed = widens || inner->op != Op::read;
+    // In place, a broadcast operand would be computed one element at a time.
+    if (!uses(operand, tile_.vector_axis)) return computed;
+    return is_panel && reused &&
+           (computed || !is_contiguous_along(definition_, operand, tile_.vector_axis));
   }
 
   // Stages an operand that changes from call to call around the loops added so far. Until `build`

@@ -31,6 +31,11 @@ void choose_row_axis(const Kernel& kernel, int64_t shared_block, RegisterTile& t
     tile.row_axis = axis;
     tile.panel_operand = panel;
   }
+  // A vector times a matrix has a panel too, of which each element is used once.
+  if (tile.row_axis < 0 && !operands.empty() &&
+      uses(operands[0], tile.vector_axis) != uses(operands[1], tile.vector_axis)) {
+    tile.panel_operand = uses(operands[0], tile.vector_axis) ? 0 : 1;
+  }
 }
 
 // Estimated cycles for one step of the reduction over `height` rows and `width` vectors.
@@ -85,10 +90,13 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
 
   const int64_t width = ceil_div(across_block ? shared_block : across.extent, tile.lanes);
   std::vector<int64_t> vectors = up_to(ceil_div(across.extent, lanes[0]), {1, 2, 3, 4, 6, 8});
+  if (across.reduces)
+    std::erase_if(vectors, [](uint64_t count) { return !std::has_single_bit(count); });
   if (across_block) std::erase_if(vectors, [&](int64_t count) { return width % count != 0; });
   // More vectors than the axis has would repeat a schedule under another name.
   const auto choose_vectors = [&](int64_t preferred) {
-    return std::min(width, knobs.number("vectors", vectors, preferred));
+    return std::min<int64_t>(across.reduces ? std::bit_ceil<uint64_t>(width) : width,
+                             knobs.number("vectors", vectors, preferred));
   };
   if (!kernel.body) {
     tile.vectors = choose_vectors(width <= 4 ? width : 2);

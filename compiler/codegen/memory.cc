@@ -1,5 +1,6 @@
 #include "compiler/codegen/memory.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 
 #include <bit>
@@ -27,6 +28,14 @@ bool repeats(const std::vector<int64_t>& offsets, size_t period) {
 
 bool is_consecutive(const std::vector<int64_t>& offsets) {
   return repeats(offsets, offsets.size());
+}
+
+// Whether the lanes take turns among `ways` runs of neighbouring elements.
+bool interleaves(const std::vector<int64_t>& offsets, size_t ways) {
+  for (size_t lane = ways; lane < offsets.size(); ++lane) {
+    if (offsets[lane] != offsets[lane - ways] + 1) return false;
+  }
+  return offsets.size() % ways == 0 && offsets.size() >= 4 * ways && offsets[1] != 0;
 }
 
 bool is_true(Value* condition) {
@@ -158,6 +167,23 @@ Value* Memory::load_pattern(int buffer, const Index& first, const std::vector<in
   return builder_.CreateShuffleVector(source, picks);
 }
 
+Value* Memory::load_interleaved(int buffer, const Index& first, const std::vector<int64_t>& offsets,
+                                unsigned ways, Value* enabled) {
+  const unsigned length = offsets.size() / ways;
+  llvm::Type* type = llvm::FixedVectorType::get(element_type(buffer), length);
+  std::vector<Value*> runs;
+  for (unsigned way = 0; way < ways; ++way) {
+    Value* mask = builder_.CreateShuffleVector(indices_.spread(enabled),
+                                               llvm::createStrideMask(way, ways, length));
+    const Index start = first + offsets[way];
+    runs.push_back(builder_.CreateMaskedLoad(type, pointer(buffer, start),
+                                             Align(alignment(buffer, start)), mask,
+                                             llvm::Constant::getNullValue(type)));
+  }
+  return builder_.CreateShuffleVector(llvm::concatenateVectors(builder_, runs),
+                                      llvm::createInterleaveMask(length, ways));
+}
+
 Value* Memory::load_lanes(int buffer, const Index& position, Value* enabled) {
   const std::optional<std::vector<int64_t>> offsets = indices_.lane_offsets(position);
   const Index first = indices_.at_lane(position, 0);
@@ -169,6 +195,8 @@ Value* Memory::load_lanes(int buffer, const Index& position, Value* enabled) {
   }
   if (is_true(enabled)) enabled = builder_.getTrue();
   for (const unsigned period : {2U, 4U}) {
+    if (offsets && interleaves(*offsets, period))
+      return load_interleaved(buffer, first, *offsets, period, enabled);
     const unsigned bits = period * type->getScalarSizeInBits();
     if (!offsets || is_mask(enabled) || bits > 32 || !repeats(*offsets, period)) continue;
     // One word, broadcast.

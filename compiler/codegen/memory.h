@@ -39,6 +39,8 @@ class Memory {
   llvm::Value* load_if(int buffer, const Index& position, llvm::Type* type, llvm::Value* enabled);
   llvm::Value* load_pointer_if(int buffer, llvm::Value* pointer, llvm::Type* type, uint64_t align,
                                llvm::Value* enabled);
+  llvm::Value* load_interleaved(int buffer, const Index& first, const std::vector<int64_t>& offsets,
+                                unsigned ways, llvm::Value* enabled);
   llvm::Value* load_lanes(int buffer, const Index& position, llvm::Value* enabled);
   llvm::Value* load_pattern(int buffer, const Index& first, const std::vector<int64_t>& offsets,
                             llvm::Value* enabled);

@@ -48,9 +48,11 @@ std::vector<Dim> layout_of(const LoopNest& nest, const Stage& stage, const Expr&
   return dims;
 }
 
-// Loops over `dims`, the last in vectors, that copy the operand with its axes starting at `origin`.
+// Loops over `dims` that copy the operand with its axes starting at `origin`. The last dimension
+// goes in vectors; if the copy `interleaves`, the last two are one vector.
 Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Dim>& dims,
-                 Substitution origin, int buffer, int64_t lanes, Routine& routine) {
+                 Substitution origin, int buffer, int64_t lanes, bool interleaves,
+                 Routine& routine) {
   std::vector<For> loops;
   std::vector<Index> indices;
   const auto add_loop = [&](const Dim& dim, int64_t extent, For::Kind kind) {
@@ -60,16 +62,22 @@ Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Di
          extent, kind});
     return Index::variable(loops.back().variable, extent);
   };
-  for (const Dim& dim : dims) {
-    const int64_t width = &dim == &dims.back() ? std::min(lanes, dim.extent) : 1;
+  const size_t looped = dims.size() - (interleaves ? 2 : 0);
+  for (size_t i = 0; i < looped; ++i) {
+    const Dim& dim = dims[i];
+    const int64_t width = i + 1 == dims.size() ? std::min(lanes, dim.extent) : 1;
     const int64_t steps = ceil_div(dim.extent, width);
-    Index index =
-        add_loop(dim, steps, width > 1 && steps <= 4 ? For::Kind::unroll : For::Kind::serial) *
-        width;
-    index = index + add_loop(dim, width, For::Kind::vector);
-    origin[dim.axis] = origin[dim.axis] + index * dim.stride;
-    indices.push_back(index);
+    const Index step =
+        add_loop(dim, steps, width > 1 && steps <= 4 ? For::Kind::unroll : For::Kind::serial);
+    indices.push_back(step * width + add_loop(dim, width, For::Kind::vector));
   }
+  if (interleaves) {
+    const int64_t depth = dims.back().extent;
+    const Index lane = add_loop(dims[looped], dims[looped].extent * depth, For::Kind::vector);
+    indices.insert(indices.end(), {lane / depth, lane % depth});
+  }
+  for (size_t i = 0; i < dims.size(); ++i)
+    origin[dims[i].axis] = origin[dims[i].axis] + indices[i] * dims[i].stride;
   std::vector<Bound> inside;
   for (const auto& [axis, value] : origin) inside.push_back({value, kernel.axes[axis].extent});
   Block body = block_of({Store{
@@ -128,13 +136,19 @@ StagedOperand stage_operand(const LoopNest& nest, const Stage& stage, const Targ
     if (uses(operand, axis)) origin[axis] = nest.offset(axis, 0, std::max(stage.depth, 0));
   }
   const int64_t lanes = target.vector_bytes / std::min(4, byte_size(operand->type));
+  // A dot instruction's panel interleaves a few rows, each contiguous in the source.
+  const std::vector<Index> positions = read_positions({program.buffers}, operand);
+  const bool interleaves =
+      !nest.schedule().instruction.empty() && dims.size() >= 2 && positions.size() == 1 &&
+      dims.back().axis == nest.loop(nest.size() - 1).axis && dims.back().extent <= 4 &&
+      dims[dims.size() - 2].extent <= 16 && positions[0].stride(dims[dims.size() - 2].axis) == 1;
   StagedOperand staged{read(operand->type, buffer, indices)};
   if (at_load) {
     Routine packing{.at_load = true};
-    packing.body = copy_loops(kernel, operand, dims, origin, buffer, lanes, packing);
+    packing.body = copy_loops(kernel, operand, dims, origin, buffer, lanes, interleaves, packing);
     program.routines.push_back(std::move(packing));
   } else {
-    staged.fill = copy_loops(kernel, operand, dims, origin, buffer, lanes, routine);
+    staged.fill = copy_loops(kernel, operand, dims, origin, buffer, lanes, interleaves, routine);
   }
   return staged;
 }

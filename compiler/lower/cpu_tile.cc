@@ -238,7 +238,8 @@ class TileLowering {
 
   // What one point adds to its accumulator. `skips` gains the bounds outside which that is
   // nothing.
-  Expr term(const Substitution& at, std::vector<Bound>& skips) const {
+  // Unless `whole`, it allows for lanes past the end of their axis.
+  Expr term(const Substitution& at, bool whole, std::vector<Bound>& skips) const {
     Substitution first_lane;
     for (const std::optional<size_t>& depth : {vector_, dot_}) {
       if (depth) first_lane[nest_.id(*depth)] = 0;
@@ -249,7 +250,7 @@ class TileLowering {
       if (loop.kind == LoopKind::serial) continue;
       const Bound inside{at.at(loop.axis), kernel_.axes[loop.axis].extent};
       skips.push_back({inside.index.substitute(first_lane), inside.extent});
-      if (loop.kind == LoopKind::vector) lanes_inside[loop.axis] = inside;
+      if (loop.kind == LoopKind::vector && !whole) lanes_inside[loop.axis] = inside;
     }
     const auto masked = [&](const Expr& source, const Expr& neutral) {
       std::vector<Bound> inside;
@@ -269,30 +270,54 @@ class TileLowering {
         factor = std::make_shared<ExprNode>(ExprNode{Op::cast, type, {factor}});
       product = product ? product * factor : factor;
     }
-    if (!reduces_lanes()) return product;
+    if (!reduces_lanes() || whole) return product;
     return guard({lanes_inside.begin()->second}, product, constant(type, 0));
+  }
+
+  // The two vector loops become one, with each sum's products in neighbouring lanes. Takes them
+  // off `loops`.
+  Block dot_update(Store update, std::vector<size_t>& loops) {
+    const int64_t depth = nest_.loop(*dot_).extent;
+    const int64_t lanes = nest_.loop(*vector_).extent * depth;
+    const int variable = routine_.add_variable("lane");
+    const Index lane = Index::variable(variable, lanes);
+    update.to.indices.back() = lane / depth;
+    update.value = substitute(
+        update.value, {{nest_.id(*vector_), lane / depth}, {nest_.id(*dot_), lane % depth}});
+    loops.resize(loops.size() - 2);
+    return block_of({For{variable, lanes, For::Kind::vector, block_of({update})}});
+  }
+
+  // Masks only the last vector of a reduction. Takes the loops that it wraps off `loops`, and their
+  // bounds off `skips`.
+  Block update_with_tail(const Substitution& at, const Store& masked, std::vector<size_t>& loops,
+                         std::vector<Bound>& skips) const {
+    const Store whole{accumulator_, term(at, true, skips), kernel_.reducer};
+    const std::vector<Bound> all_skips = skips;
+    std::vector<size_t> inner;
+    while (!loops.empty() && (inner.empty() || !nest_.reduces(loops.back()))) {
+      inner.insert(inner.begin(), loops.back());
+      std::erase_if(skips,
+                    [&](const Bound& bound) { return bound.index.uses(nest_.id(loops.back())); });
+      loops.pop_back();
+    }
+    const Loop& lanes = nest_.loop(*vector_);
+    const Index last_lane = at.at(lanes.axis).substitute({{nest_.id(*vector_), lanes.extent - 1}});
+    return block_of({If{{{last_lane, kernel_.axes[lanes.axis].extent}},
+                        nest_.around(inner, all_skips, block_of({whole})),
+                        nest_.around(inner, all_skips, block_of({masked}))}});
   }
 
   Block accumulate(const Substitution& at) {
     std::vector<Bound> skips;
-    Store update{accumulator_, term(at, skips), kernel_.reducer};
+    const Store update{accumulator_, term(at, false, skips), kernel_.reducer};
     std::vector<size_t> loops = all_;
-    Block block;
-    if (dot_) {
-      // The two vector loops become one, with each sum's products in neighbouring lanes.
-      const int64_t depth = nest_.loop(*dot_).extent;
-      const int64_t lanes = nest_.loop(*vector_).extent * depth;
-      const int variable = routine_.add_variable("lane");
-      const Index lane = Index::variable(variable, lanes);
-      const Substitution merged = {{nest_.id(*vector_), lane / depth},
-                                   {nest_.id(*dot_), lane % depth}};
-      update.to.indices.back() = lane / depth;
-      update.value = substitute(update.value, merged);
-      block = block_of({For{variable, lanes, For::Kind::vector, block_of({update})}});
-      loops.resize(loops.size() - 2);
-    } else {
-      block = block_of({update});
-    }
+    const bool has_tail =
+        reduces_lanes() &&
+        kernel_.axes[nest_.loop(*vector_).axis].extent % nest_.loop(*vector_).extent != 0;
+    Block block = dot_       ? dot_update(update, loops)
+                  : has_tail ? update_with_tail(at, update, loops, skips)
+                             : block_of({update});
     block = nest_.around(loops, skips, std::move(block));
     if (nest_.schedule().prefetch) add_prefetches(loops, block);
     return block;

@@ -49,6 +49,9 @@ constexpr Case kCases[] = {
     {"i8_conv", "conv2d(i8[1,7,9,12], const i8[19,12,3,3], const i32[19], pads=1, layout=NHWC)"},
     {"i8_nchw_conv", "conv2d(i8[1,3,7,9], const i8[10,3,3,3], pads=1)"},
     {"i8_depthwise", "conv2d(u8[1,5,9,21], const i8[21,1,3,3], group=21, pads=1, layout=NHWC)"},
+    {"runtime_bf16_matmul", "matmul(bf16[2,9,21], bf16[2,21,35])"},
+    {"runtime_u8_matmul", "matmul(u8[9,22], i8[22,50])"},
+    {"streamed_matrix", "matmul(f32[1,67], f32[67,1601])"},
     {"bf16_matmul", "matmul(bf16[13,35], const bf16[35,37])"},
     {"f16_matmul", "matmul(f16[13,35], f16[35,37])"},
 };
