@@ -5,6 +5,7 @@ set_target_properties(opsmith PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINA
 target_link_libraries(opsmith PRIVATE CLI11::CLI11
   opsmith_server opsmith_library opsmith_npy opsmith_workload)
 # Where scripts/bundle puts the libraries. The old kind of tag also covers what they load in turn.
-target_link_options(opsmith PRIVATE "LINKER:--disable-new-dtags,-rpath,$ORIGIN/../lib")
+set_target_properties(opsmith PROPERTIES BUILD_RPATH $ORIGIN/../lib)
+target_link_options(opsmith PRIVATE LINKER:--disable-new-dtags)
 # LLVM names libraries that opsmith never calls, one of them (Z3) a fifth of a bundle.
 target_link_options(opsmith PRIVATE LINKER:--as-needed,--gc-sections)
