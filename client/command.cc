@@ -1,5 +1,7 @@
 #include "client/command.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <iostream>
@@ -57,9 +59,9 @@ void Command::list(const std::string& names, const std::string& placeholder,
 void Command::choice(const std::string& names, const std::vector<std::string>& choices,
                      std::string& value, const std::string& help) {
   app_->add_option(names, value, help)
-      ->type_name("")
+      ->type_name(fmt::to_string(fmt::join(choices, "|")))
       ->default_str(value)
-      ->check(CLI::IsMember(choices));
+      ->check(CLI::IsMember(choices).description(""));
 }
 
 void Command::number(const std::string& names, int64_t min, int64_t max, int64_t& value,

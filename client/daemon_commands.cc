@@ -1,6 +1,7 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
+#include <regex>
 #include <thread>
 
 #include "client/commands.h"
@@ -54,6 +55,9 @@ struct WorkerOptions {
 void work(const WorkerOptions& options) {
   const std::string address = options.coordinator.required_address();
   parse_address(address, "--server");
+  if (!std::regex_match(options.device, std::regex("cpu|cuda(:[0-9]{1,3})?"))) {
+    throw InputError(fmt::format("--device takes cpu or cuda:N, not '{}'", options.device));
+  }
   catch_interrupts();
   LocalWorker worker(options.device);
   turn_on_notices();

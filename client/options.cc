@@ -51,7 +51,7 @@ void WorkloadOptions::declare(Command& command) {
   command.argument("WORKLOAD", argument, "An .onnx file, an .op file, or one expression");
   command.text("--rules", "FILE", rules, "Apply your operators and rewrite rules to the graph");
   command.list("--dim", "NAME=N", dims, "Bind a symbolic dimension, such as batch=1");
-  command.repeated("--shape", "NAME=N,N,..", shapes, "Give an input's whole shape");
+  command.repeated("--shape", "NAME=N,N", shapes, "Give an input's whole shape");
 }
 
 Workload WorkloadOptions::read() const {
@@ -99,7 +99,7 @@ Destination TargetOptions::resolve() const {
 
 void SpaceOptions::declare(Command& command) {
   command.text("--template", "NAME", template_name, "Keep to one template: direct or winograd");
-  command.list("--config", "KNOB=VALUE,..", config, "Pin knobs; `opsmith tasks` lists them");
+  command.list("--config", "KNOB=VALUE", config, "Pin knobs; `opsmith tasks` lists them");
 }
 
 Config SpaceOptions::pins() const {
@@ -143,7 +143,7 @@ void declare_json(Command& command, bool& json) {
 }
 
 void declare_ops(Command& command, std::vector<std::string>& ops) {
-  command.list("--ops", "OP,..", ops, "Only tasks with one of these operators, as conv2d or Conv");
+  command.list("--ops", "OP", ops, "Only tasks with one of these operators, as conv2d or Conv");
 }
 
 void declare_device_model(Command& command, std::string& device_model) {

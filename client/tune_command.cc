@@ -97,38 +97,31 @@ void tune_on_server(const std::string& address, v1::Workload workload,
 }
 
 // No other worker can come, so a job that this one does not fit would wait for ever.
-void require_fit(const v1::Hello& worker, const v1::JobOptions& options) {
+void require_fit(const v1::Hello& worker, v1::Job job) {
+  const v1::JobOptions& options = job.options();
   if (!names_device(options.device_model(), worker.device())) {
     throw InputError(fmt::format("--device-model '{}' is not this machine's device, '{}'",
                                  options.device_model(), worker.device()));
   }
-  if (worker.target().starts_with("cpu") && options.threads() > worker.threads()) {
+  if (options.threads() > worker.threads()) {
     throw InputError(fmt::format("--threads {} is more than the {} that this process may use",
                                  options.threads(), worker.threads()));
   }
-}
-
-// Whatever the coordinator would refuse is refused before there is a log for it.
-void require_sound(const v1::Workload& workload, const v1::JobOptions& options,
-                   const v1::Hello& worker) {
-  v1::SubmitJobRequest request;
-  *request.mutable_workload() = workload;
-  *request.mutable_options() = options;
-  v1::Job job = plan_job(std::move(request));
-  require_fit(worker, options);
   Fleet alone;
   alone.join(worker);
-  *job.mutable_conditions() = alone.match(job.options()).value();
+  *job.mutable_conditions() = alone.match(options).value();
   task_setups(job);
 }
 
 void tune_embedded(v1::Workload workload, const v1::JobOptions& options, const TuneOptions& given) {
   if (given.detach)
     throw InputError("--detach needs a coordinator to leave the job with: --server");
+  // Whatever the coordinator would refuse is refused before there is a log for it.
+  const v1::Job plan = plan_job(workload, options);
   catch_interrupts();
   std::optional<Server> server;
   LocalWorker worker(options.target().starts_with("cuda") ? "cuda:0" : "cpu");
-  require_sound(workload, options, worker.hello());
+  require_fit(worker.hello(), plan);
   server.emplace(ServerOptions{.log = given.log.path()});
   worker.start(server->channel());
   Connection connection(server->channel());

@@ -21,8 +21,8 @@ void Coordinator::resume_all() {
 }
 
 v1::Job Coordinator::submit(v1::SubmitJobRequest request) {
-  const std::string request_id = request.request_id();
-  v1::Job job = plan_job(std::move(request));
+  const std::string& request_id = request.request_id();
+  v1::Job job = plan_job(std::move(*request.mutable_workload()), request.options());
   if (const std::optional<v1::Conditions> conditions = fleet_.match(job.options())) {
     *job.mutable_conditions() = *conditions;
     task_setups(job);

@@ -95,15 +95,16 @@ std::string& source_of(v1::Workload& workload) {
   throw InputError("the workload has no expression, op_file or onnx");
 }
 
-v1::Job plan_job(v1::SubmitJobRequest request) {
+v1::Job plan_job(v1::Workload workload, const v1::JobOptions& asked) {
+  // A string field must stay UTF-8, which parts that came as bytes need not be.
+  if (!workload.has_onnx()) source_of(workload) = valid_utf8(source_of(workload));
   v1::Job job;
   job.set_state(v1::Job::WAITING);
-  job.set_name(request.workload().has_expression() ? request.workload().expression()
-                                                   : request.workload().name());
-  v1::JobOptions& options = *job.mutable_options() = request.options();
+  job.set_name(workload.has_expression() ? workload.expression() : workload.name());
+  v1::JobOptions& options = *job.mutable_options() = asked;
   normalise(options);
 
-  Graph graph = load_graph(from_message(std::move(*request.mutable_workload())));
+  Graph graph = load_graph(from_message(std::move(workload)));
   for (const std::string& notice : graph.notices) job.add_notices(valid_utf8(notice));
   const Partition steps = partition(std::move(graph));
   for (const auto& [text, count] :

@@ -12,9 +12,9 @@ v1::Workload to_message(const Workload& workload);
 // The expression, text or model. Throws InputError if there is none.
 std::string& source_of(v1::Workload& workload);
 
-// The job that a whole request asks for: its tasks, and its options checked and with their
+// The job that a submission asks for: its tasks, and its options checked and with their
 // defaults. It has no id and no conditions yet. Throws InputError.
-v1::Job plan_job(v1::SubmitJobRequest request);
+v1::Job plan_job(v1::Workload workload, const v1::JobOptions& asked);
 
 // Whether both have the same tasks and options.
 bool is_same_work(const v1::Job& a, const v1::Job& b);

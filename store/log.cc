@@ -1,5 +1,6 @@
 #include "store/log.h"
 
+#include "compiler/graph/partition.h"
 #include "store/log_file.h"
 #include "store/text.h"
 
@@ -50,6 +51,19 @@ v1::Trial read_trial(const SQLite::Statement& row) {
   return trial;
 }
 
+// The log's operators that the filter names.
+std::vector<std::string> ops_named(LogFile& file, const v1::Filter& filter) {
+  std::vector<std::string> named;
+  for (const std::string& name : filter.ops()) {
+    SQLite::Statement ops = file.query("SELECT DISTINCT value FROM tasks, json_each(ops)");
+    while (ops.executeStep()) {
+      const std::string op = ops.getColumn(0).getString();
+      if (is_name_of(name, op)) named.push_back(op);
+    }
+  }
+  return named;
+}
+
 // `select`, narrowed by the filter, and then `tail`. `of_job` is the condition for its job.
 SQLite::Statement filtered(LogFile& file, std::string select, const v1::Filter& filter,
                            const std::string& of_job, const std::string& tail) {
@@ -63,7 +77,7 @@ SQLite::Statement filtered(LogFile& file, std::string select, const v1::Filter& 
           json_list({filter.tasks().begin(), filter.tasks().end()}));
   require(!filter.ops().empty(),
           "EXISTS (SELECT 1 FROM json_each(t.ops) JOIN json_each(?) USING (value))",
-          json_list({filter.ops().begin(), filter.ops().end()}));
+          json_list(ops_named(file, filter)));
   require(!filter.target().empty(),
           "? IN (s.target, substr(s.target, 1, instr(s.target, ':') - 1))", filter.target());
   require(!filter.device().empty(), "instr(lower(s.device), lower(?))", filter.device());

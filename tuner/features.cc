@@ -184,9 +184,22 @@ void add_detail(Values& values, const Nest& nest, const Target& target) {
   add_occupancy(values, nest, target, add_stages(values, nest));
 }
 
+// A knob's slot follows from its name. Where two share one, their values add up.
+void add_knobs(Values& values, const Config& config) {
+  const std::hash<std::string> hash;
+  Values slots(kKnobFeatures);
+  for (const auto& [name, value] : config) {
+    const bool is_number = std::isdigit(static_cast<unsigned char>(value[0]));
+    slots[hash(name) % kKnobFeatures] +=
+        is_number ? std::log2(1 + std::atof(value.c_str())) : hash(value) % 16;
+  }
+  values.insert(values.end(), slots.begin(), slots.end());
+}
+
 }  // namespace
 
-Features features_of(const Definition& definition, const Schedule& schedule, const Target& target) {
+Features features_of(const Definition& definition, const Point& point, const Target& target) {
+  const Schedule& schedule = point.schedule;
   const Definition applied = apply_algorithm(definition, schedule);
   std::vector<Nest> nests;
   for (size_t at = 0; at < applied.kernels.size(); ++at) {
@@ -213,7 +226,8 @@ Features features_of(const Definition& definition, const Schedule& schedule, con
                              : Values(kOutlineWidth, -1);
     values.insert(values.end(), other.begin(), other.end());
   }
-  if (values.size() != kFeatureCount) throw std::logic_error("kFeatureCount is out of date");
+  if (values.size() != kScheduleFeatures) throw std::logic_error("the features were miscounted");
+  add_knobs(values, point.config);
   std::ranges::copy(values, features.begin());
   return features;
 }

@@ -2,15 +2,18 @@
 
 #include <array>
 
-#include "compiler/schedule/schedule.h"
+#include "tuner/point.h"
 
 namespace opsmith {
 
-constexpr size_t kFeatureCount = 115;
+constexpr size_t kScheduleFeatures = 115;
+constexpr size_t kKnobFeatures = 45;
+constexpr size_t kFeatureCount = kScheduleFeatures + kKnobFeatures;
 using Features = std::array<float, kFeatureCount>;
 
-// What a cost model sees of a schedule that fits `definition`. A feature means the same for every
-// task of a target, so that a model carries over to new shapes. Nothing is lowered.
-Features features_of(const Definition& definition, const Schedule& schedule, const Target& target);
+// What a cost model sees of a point that fits `definition`: what its schedule does, and its knobs'
+// values, for the effects that those figures miss. A feature means the same for every task of a
+// target, so that a model carries over to new shapes. Nothing is lowered.
+Features features_of(const Definition& definition, const Point& point, const Target& target);
 
 }  // namespace opsmith

@@ -10,14 +10,17 @@
 namespace opsmith {
 namespace {
 
-// The model is first trained at this many examples, and again after each further eighth.
-constexpr size_t kFewestExamples = 6;
+// The model is first trained at this many examples, and again after each further sixteenth.
+constexpr size_t kFewestExamples = 4;
 constexpr size_t kLongestInterval = 128;
 constexpr size_t kMostExamples = 1200;
 // A proposal is the best of the prospects: those kept from before, and a brood of new ones.
-constexpr size_t kBrood = 16;
+// The brood is smaller where a schedule has many kernels, and so is slow to make.
+constexpr size_t kBrood = 40;
+constexpr size_t kSmallBrood = 12;
 constexpr size_t kMostProspects = 192;
 constexpr size_t kElite = 24;
+constexpr int kLeastDifference = 2;
 constexpr int kHintsTriedFirst = 2;
 
 enum class Move {
@@ -37,6 +40,8 @@ struct Prospect {
 struct ArmState {
   int proposals = 0;
   int model_version = 0;
+  // What this version of the model has proposed.
+  std::vector<PointPtr> chosen;
   // Most promising first.
   std::vector<Prospect> prospects;
   PointPtr centre;
@@ -49,6 +54,18 @@ struct Example {
   double time_us = kFailed;
   Features features;
 };
+
+int64_t differing_knobs(const Config& a, const Config& b) {
+  return std::ranges::count_if(a, [&](const auto& knob) {
+    const auto other = b.find(knob.first);
+    return other == b.end() || other->second != knob.second;
+  });
+}
+
+size_t brood_size(const Arm& arm) {
+  const bool slow = !arm.ranked().empty() && arm.ranked()[0].point->schedule.kernels.size() > 2;
+  return slow ? kSmallBrood : kBrood;
+}
 
 class GuidedStrategy : public Strategy {
  public:
@@ -67,13 +84,14 @@ class GuidedStrategy : public Strategy {
     const Move move = model_ ? kMoves[turn % std::size(kMoves)] : Move::explore;
     if (move == Move::explore) return explore(arm, random);
     if (std::exchange(state.model_version, model_version_) != model_version_) {
+      state.chosen.clear();
       score(state.prospects);
       score(state.neighbours);
     }
     if (PointPtr point = move == Move::descend ? descend(arm, state, random) : nullptr)
       return point;
     admit(arm, brood(arm, state, hints, random), state.prospects);
-    return take_best(arm, state.prospects);
+    return take_best(arm, state, state.prospects);
   }
 
  private:
@@ -82,8 +100,7 @@ class GuidedStrategy : public Strategy {
     parallel_for(unread_.size(), context_.threads, [&](size_t at) {
       const auto& [task, result] = unread_[at];
       try {
-        features[at] =
-            features_of(context_.definitions[task], result.point->schedule, context_.target);
+        features[at] = features_of(context_.definitions[task], *result.point, context_.target);
       } catch (const InputError&) {
         // A record that no longer fits its task teaches nothing.
       }
@@ -98,7 +115,7 @@ class GuidedStrategy : public Strategy {
   }
 
   void train_if_due(Random& random) {
-    if (unread_.size() < std::clamp(own_examples_ / 8, kFewestExamples, kLongestInterval)) return;
+    if (unread_.size() < std::clamp(own_examples_ / 16, kFewestExamples, kLongestInterval)) return;
     read_results();
     own_examples_ = std::ranges::count_if(
         examples_, [&](const Example& example) { return example.task < context_.own_tasks; });
@@ -121,7 +138,7 @@ class GuidedStrategy : public Strategy {
 
   static PointPtr explore(const Arm& arm, Random& random) {
     for (size_t attempt = 0; attempt < kBrood; ++attempt) {
-      const int changes = 1 + static_cast<int>(random.below(3));
+      const int changes = 1 + static_cast<int>(random.below(arm.knobs().size() + 1));
       if (PointPtr point = arm.untried(arm.mutate(arm.parent(random), changes, random))) {
         return point;
       }
@@ -137,13 +154,14 @@ class GuidedStrategy : public Strategy {
       state.neighbours.clear();
     }
     std::vector<Config> configs;
-    for (auto& left = state.unvisited_neighbours; !left.empty() && configs.size() < kBrood;) {
+    for (auto& left = state.unvisited_neighbours;
+         !left.empty() && configs.size() < brood_size(arm);) {
       std::swap(left[random.below(left.size())], left.back());
       configs.push_back(std::move(left.back()));
       left.pop_back();
     }
     admit(arm, configs, state.neighbours);
-    return take_best(arm, state.neighbours);
+    return take_best(arm, state, state.neighbours);
   }
 
   static std::vector<Config> brood(const Arm& arm, const ArmState& state,
@@ -153,9 +171,10 @@ class GuidedStrategy : public Strategy {
       if (elite == 0 || random.chance(0.6)) return arm.parent(random);
       return state.prospects[random.favouring_first(elite)].point->config;
     };
-    std::vector<Config> configs = {arm.uniform(random), arm.uniform(random)};
+    std::vector<Config> configs;
+    while (configs.size() < brood_size(arm) / 6) configs.push_back(arm.uniform(random));
     if (!hints.empty()) configs.push_back(random.pick(hints));
-    while (configs.size() < kBrood) {
+    while (configs.size() < brood_size(arm)) {
       Config config = parent();
       if (random.chance(0.3)) config = arm.cross(std::move(config), parent(), random);
       configs.push_back(arm.mutate(std::move(config), 1 + random.favouring_first(5), random));
@@ -171,8 +190,7 @@ class GuidedStrategy : public Strategy {
       const PointPtr point = arm.untried(configs[at]);
       const auto is_same = [&](const Prospect& old) { return old.point->text == point->text; };
       if (!point || std::ranges::any_of(prospects, is_same)) return;
-      added[at] = {point,
-                   features_of(context_.definitions[arm.task()], point->schedule, context_.target)};
+      added[at] = {point, features_of(context_.definitions[arm.task()], *point, context_.target)};
     });
     std::erase_if(added, [](const Prospect& prospect) { return !prospect.point; });
     score(added);
@@ -188,9 +206,17 @@ class GuidedStrategy : public Strategy {
     for (size_t at = 0; at < speeds.size(); ++at) prospects[at].speed = speeds[at];
   }
 
-  static PointPtr take_best(const Arm& arm, std::vector<Prospect>& prospects) {
+  static PointPtr take_best(const Arm& arm, ArmState& state, std::vector<Prospect>& prospects) {
     std::erase_if(prospects, [&](const Prospect& old) { return arm.is_tried(*old.point); });
-    return prospects.empty() ? nullptr : prospects.front().point;
+    if (prospects.empty()) return nullptr;
+    // Until the model learns more, it would choose a crowd of near twins.
+    const auto is_novel = [&](const Prospect& prospect) {
+      return std::ranges::all_of(state.chosen, [&](const PointPtr& other) {
+        return differing_knobs(prospect.point->config, other->config) >= kLeastDifference;
+      });
+    };
+    const auto novel = std::ranges::find_if(prospects, is_novel);
+    return state.chosen.emplace_back((novel == prospects.end() ? prospects.front() : *novel).point);
   }
 
   StrategyContext context_;

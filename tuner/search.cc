@@ -11,7 +11,10 @@ namespace {
 constexpr size_t kMostHints = 3;
 // The log's most recent trials of a task are enough for the model.
 constexpr size_t kMostRecordsLearnt = 1000;
-constexpr int64_t kFewestTrialsBetweenPlayoffs = 24;
+// Playoffs along the way leave a winner behind if the job is stopped. The trials between a task's
+// playoffs double from the first figure to the second.
+constexpr int64_t kShortestInterval = 12;
+constexpr int64_t kLongestInterval = 96;
 constexpr int kMostPlayoffsInARow = 4;
 // A playoff may time for about an eighth of what its task's trials took.
 constexpr double kPlayoffSecondsPerTrial = 0.008;
@@ -104,8 +107,8 @@ std::optional<Assignment> Search::next_playoff(bool closing, double seconds_left
       const bool affordable = state.in_a_row < kMostPlayoffsInARow && seconds_left > seconds;
       if (search.under_way() > 0 || !(urgent || affordable) || !standings.is_open()) continue;
     } else {
-      // Playoffs along the way leave a winner behind if the job is stopped.
-      const int64_t interval = std::max(kFewestTrialsBetweenPlayoffs, state.trials_at_last);
+      const int64_t interval =
+          std::clamp(state.trials_at_last, kShortestInterval, kLongestInterval);
       if (search.trials() < state.trials_at_last + interval || !standings.is_challenged()) continue;
       seconds /= 2;
     }

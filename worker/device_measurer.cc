@@ -109,6 +109,8 @@ v1::Result run_entrants(const Work& work) {
   };
   const PlayoffResult outcome = run_playoff(static_cast<int>(sound.size()), favoured,
                                             work.lease.playoff().timings(), time_round);
+  // Unloads the entrants, each of which has its own packed weights.
+  time_round({});
   v1::Result result;
   result.mutable_times_us()->Resize(static_cast<int>(work.codes.size()), 0);
   for (size_t at = 0; at < sound.size(); ++at) result.set_times_us(sound[at], outcome.times_us[at]);

@@ -17,7 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatience = 5s;
+constexpr auto kPatience = 10s;
 constexpr auto kPoll = 2ms;
 // A resource is a byte of the file. Whoever waits for it holds a second byte, its gate, so that
 // those who come later queue behind.

@@ -16,7 +16,7 @@ class Turns {
   static Turns of_cores();
   static Turns of_gpu(int ordinal);
 
-  // These wait a few seconds at most, so that a frozen process does not stop the others for good.
+  // These wait ten seconds at most, so that a frozen process does not stop the others for good.
   void lock();
   void lock_shared();
   void unlock();

@@ -63,7 +63,12 @@ Step make_step(const Graph& graph, const std::vector<int>& nodes,
   return step;
 }
 
-// Whether `name`, the language's or ONNX's, is a name of `op`.
+bool has_operator(const Step& step, const std::string& name) {
+  return std::ranges::any_of(step.ops, [&](const std::string& op) { return is_name_of(name, op); });
+}
+
+}  // namespace
+
 bool is_name_of(const std::string& name, const std::string& op) {
   static const std::multimap<std::string, std::string> kOnnxNames = {
       {"Conv", "conv1d"},
@@ -95,12 +100,6 @@ bool is_name_of(const std::string& name, const std::string& op) {
   };
   return plain(name) == plain(op);
 }
-
-bool has_operator(const Step& step, const std::string& name) {
-  return std::ranges::any_of(step.ops, [&](const std::string& op) { return is_name_of(name, op); });
-}
-
-}  // namespace
 
 Partition partition(Graph graph) {
   expand_user_operators(graph);

@@ -31,6 +31,9 @@ struct Partition {
 // Folds, converts layouts and fuses. The steps never depend on the data of a large weight.
 Partition partition(Graph graph);
 
+// Whether `name`, the language's or ONNX's, is a name of `op`.
+bool is_name_of(const std::string& name, const std::string& op);
+
 struct TaskCount {
   std::string task;
   int count = 0;

@@ -117,7 +117,7 @@ TEST_F(LogTest, FiltersSelectAcrossPages) {
     narrow(filter);
     return count_trials(log, filter);
   };
-  EXPECT_EQ(count([](auto& filter) { filter.add_ops("matmul"); }), 1);
+  EXPECT_EQ(count([](auto& filter) { filter.add_ops("Gemm"); }), 1);
   EXPECT_EQ(count([](auto& filter) { filter.add_tasks(kRelu); }), 1100);
   EXPECT_EQ(count([](auto& filter) { filter.set_target("cpu"); }), 1101);
   EXPECT_EQ(count([](auto& filter) { filter.set_target("cpu:zn"); }), 0);

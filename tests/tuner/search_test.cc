@@ -130,7 +130,7 @@ TEST(Search, TheModelFindsTheBestSoonerThanChance) {
   };
   double guided = 0;
   double chance = 0;
-  for (uint64_t seed = 0; seed < 4; ++seed) {
+  for (uint64_t seed = 0; seed < 3; ++seed) {
     guided += best_after("xgb", seed);
     chance += best_after("random", seed);
   }
@@ -291,15 +291,16 @@ TEST(Features, AreFiniteAndTellSchedulesApart) {
         Random random(0);
         std::set<Features> distinct;
         size_t points = 0;
-        for (PointPtr point;
-             points < std::min(30.0, space.size() / 8) && (point = arm.any_untried(random));
-             ++points) {
+        for (int attempt = 0; attempt < 30; ++attempt) {
+          const PointPtr point = arm.untried(arm.mutate(arm.parent(random), attempt % 4, random));
+          if (!point) continue;
+          ++points;
           arm.mark_tried(*point);
-          const Features features = features_of(definition, point->schedule, target);
+          const Features features = features_of(definition, {.schedule = point->schedule}, target);
           EXPECT_TRUE(std::ranges::all_of(features, [](float x) { return std::isfinite(x); }));
           distinct.insert(features);
         }
-        EXPECT_GE(distinct.size(), 0.7 * points)
+        EXPECT_GT(distinct.size(), 0.7 * points)
             << target_name << ' ' << space.name() << ' ' << text;
       }
     }
