@@ -90,6 +90,9 @@ Value* float_operation(IRBuilderBase& b, const Target& target, Op op,
       return b.CreateFDiv(x, y);
     case Op::min:
     case Op::max:
+      // These GPUs propagate NaN in one instruction.
+      if (target.compute_capability >= 80)
+        return op == Op::max ? b.CreateMaximum(x, y) : b.CreateMinimum(x, y);
       return float_extreme(b, op == Op::max, x, y);
     case Op::less:
       return b.CreateFCmpOLT(x, y);

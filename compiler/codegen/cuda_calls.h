@@ -3,6 +3,10 @@
 // The Calls of the CUDA dialect: their names, addresses and immediates.
 namespace opsmith::cuda_call {
 
+// From sm_90 on, the runtime may start a kernel while earlier ones still run, to hide the launch.
+// Every kernel has this before it touches global memory, other than what was prepared at load.
+constexpr const char* kAwaitInputs = "await_inputs";
+
 // Waits for every thread of the block.
 constexpr const char* kBarrier = "barrier";
 

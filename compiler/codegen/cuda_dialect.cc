@@ -82,6 +82,12 @@ llvm::GlobalVariable* dynamic_shared_memory(llvm::Module& module) {
   return memory;
 }
 
+// Waits for the kernel before this one, and lets the next one start and wait likewise.
+void await_inputs(Builder& builder) {
+  inline_ptx(builder, "griddepcontrol.wait;");
+  inline_ptx(builder, "griddepcontrol.launch_dependents;");
+}
+
 void copy_async(Builder& builder, const CallSite& site) {
   const int64_t bytes = site.call.immediates[0];
   const bool cached = site.call.immediates[1] != 0;
@@ -236,11 +242,6 @@ class CudaDialect : public Dialect {
     // Lets ptxas use every register that one block can have before it spills.
     annotate(function, "minctasm", 1);
     builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
-    if (compute_capability_ >= 90) {
-      // The runtime may start a kernel while the one before it still runs, to hide the launch.
-      inline_ptx(builder, "griddepcontrol.wait;");
-      inline_ptx(builder, "griddepcontrol.launch_dependents;");
-    }
     Entry entry{.local = dynamic_shared_memory(module),
                 .item = call(builder, intrinsic::nvvm_read_ptx_sreg_ctaid_x),
                 .thread = call(builder, intrinsic::nvvm_read_ptx_sreg_tid_x)};
@@ -252,6 +253,8 @@ class CudaDialect : public Dialect {
     const std::string& name = site.call.name;
     if (name == cuda_call::kBarrier) {
       call(builder, intrinsic::nvvm_barrier0);
+    } else if (name == cuda_call::kAwaitInputs) {
+      if (compute_capability_ >= 90) await_inputs(builder);
     } else if (name == cuda_call::kCopyAsync) {
       copy_async(builder, site);
     } else if (name == cuda_call::kCommitCopies) {

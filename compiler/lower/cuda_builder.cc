@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/base/arithmetic.h"
+#include "compiler/codegen/cuda_calls.h"
 
 namespace opsmith::cuda {
 namespace {
@@ -189,8 +190,10 @@ int pack_at_load(Program& program, const Kernel& kernel, const Expr& operand,
   const int packed = builder.buffer("packed", Role::prepared, type);
   const Index position = builder.item() * kPackingThreads + builder.thread();
   const Expr value = operand_at(kernel, operand, point_of(kernel, levels));
-  routine.body = only_if({{position, type.elements()}},
-                         let_digits(levels, position, assign({packed, values_of(levels)}, value)));
+  routine.body = call(cuda_call::kAwaitInputs);
+  append(routine.body,
+         only_if({{position, type.elements()}},
+                 let_digits(levels, position, assign({packed, values_of(levels)}, value))));
   finish_routine(routine, program.buffers);
   program.routines.push_back(std::move(routine));
   return packed;

@@ -64,6 +64,8 @@ void add_routine(const Definition& definition, size_t first, std::span<const Pla
       .block_threads = static_cast<int>(most_threads(plans)),
       .exact_generation = plans[0].staging && plans[0].staging->in_groups()};
   Builder builder(program, routine);
+  // A staged kernel has work to do first.
+  if (!plans[0].staging) routine.body = call(cuda_call::kAwaitInputs);
   for (size_t i = 0; i < plans.size(); ++i) {
     const Kernel& kernel = definition.kernels[first + i];
     const Plan& plan = plans[i];

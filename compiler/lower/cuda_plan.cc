@@ -237,6 +237,8 @@ void read_packing(const Definition& definition, const Kernel& kernel,
   for (const Stage& stage : schedule.stages) {
     if (stage.depth != Stage::kAtLoad) continue;
     require(table_axes(definition, kernel).empty(), "a kernel that reads tables cannot be staged");
+    require(definition.buffers[kernel.output].role != Role::prepared,
+            "a kernel that runs at load has nothing to stage earlier");
     plan.packed[stage.operand] = true;
   }
 }

@@ -52,16 +52,20 @@ class Staged {
 
   Block if_in_groups(Block block) const { return staging_.in_groups() ? block : Block{}; }
 
+  // Packed weights do not depend on earlier kernels, so their copies go first.
   Block fill_pipeline() {
-    Block block;
+    Block weights;
+    Block block = call(cuda_call::kAwaitInputs);
     for (int64_t step = 0; step < staging_.lead(); ++step) {
-      if (step < staging_.step.extent) {
-        append(block, for_both(&TileCopy::start, step));
-        append(block, for_both(&TileCopy::finish, step));
+      for (int operand = 0; operand < 2 && step < staging_.step.extent; ++operand) {
+        Block& copies = launch_.plan.packed[operand] ? weights : block;
+        append(copies, copies_[operand].start(step));
+        append(copies, copies_[operand].finish(step));
       }
       append(block, if_asynchronous(call(cuda_call::kCommitCopies)));
     }
-    return block;
+    append(weights, std::move(block));
+    return weights;
   }
 
   // One barrier a step: it publishes this step's tiles, and frees the last step's for the next

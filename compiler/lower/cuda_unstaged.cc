@@ -114,12 +114,14 @@ class Unstaged {
   Block accumulate() {
     const Expr value = term();
     const Counter lane = lane_of(inner_);
+    // Lanes that share a sum are added one by one, which makes each a single multiply-add.
+    const For::Kind lanes =
+        of_kind(tile_, LoopKind::vector).empty() ? For::Kind::unroll : For::Kind::vector;
     Loads loads(builder_, lane);
     Block block;
     for (const Substitution& iteration : iterations(of_kind(inner_, LoopKind::unroll))) {
       const Expr lifted = loads.lift(substitute(value, iteration), block);
-      append(block,
-             repeat(lane, For::Kind::vector, assign(sums_at(iteration), lifted, kernel_.reducer)));
+      append(block, repeat(lane, lanes, assign(sums_at(iteration), lifted, kernel_.reducer)));
     }
     return block;
   }
