@@ -119,13 +119,24 @@ int scaled(const NodeView& node, GraphBuilder& build, int value, const std::stri
                     type);
 }
 
+// `b` is a matrix. A sum of no products is 0.
+int multiply(GraphBuilder& build, int a, int b) {
+  Shape shape = build.shape(a);
+  const bool agree = !shape.empty() && shape.back() == build.shape(b)[0];
+  if (!agree || !(build.is_empty(a) || build.is_empty(b))) return build.apply("matmul", {a, b});
+  shape.back() = build.shape(b)[1];
+  return build.expand(build.scalar(build.dtype(a), 0), shape);
+}
+
 Results gemm(const NodeView& node, GraphBuilder& build) {
   int a = node.input(0);
   int b = node.input(1);
   if (build.rank(b) != 2) build.refuse("B must be a matrix, and is {}", to_string(build.type(b)));
   if (node.integer("transA", 0) != 0) a = swap_last_axes(build, a);
   if (node.integer("transB", 0) != 0) b = swap_last_axes(build, b);
-  const int product = scaled(node, build, build.apply("matmul", {a, b}), "alpha");
+  int product = multiply(build, a, b);
+  if (build.is_empty(product)) return {product};
+  product = scaled(node, build, product, "alpha");
   if (!node.has_input(2) || node.real("beta", 1) == 0) return {product};
   const int sum = build.apply("add", {product, scaled(node, build, node.input(2), "beta")});
   if (build.shape(sum) != build.shape(product)) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "compiler/base/arithmetic.h"
 #include "compiler/onnx/translation.h"
@@ -170,7 +171,6 @@ Results scatter_nd(const NodeView& node, GraphBuilder& build) {
 // `pads` has every axis's start, then every axis's end, none of them negative.
 int pad_with_value(GraphBuilder& build, int x, const Integers& pads, int value) {
   if (value < 0) return build.apply("pad", {x}, {{"pads", pads}});
-  value = build.reshape(value, {});
   const std::optional<Tensor> data = build.known(value);
   // The attribute is a finite double, which cannot hold every i64.
   if (data && std::isfinite(data->get(0)) && data->type().dtype != DType::i64) {
@@ -213,23 +213,27 @@ Results pad(const NodeView& node, GraphBuilder& build) {
   if (given.size() != 2 * axes.size()) {
     build.refuse("it needs {} pads, and has {}", 2 * axes.size(), given.size());
   }
+  if (std::ranges::any_of(given, [](int64_t pad) { return !std::in_range<int32_t>(pad); })) {
+    build.refuse("the pads {} are too large", to_string(given));
+  }
+  Shape result = build.shape(x);
   Integers pads(2 * rank);
   for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t axis = axes[i];
     const int64_t before = given[i];
     const int64_t after = given[i + axes.size()];
-    const int64_t extent = build.shape(x)[axes[i]];
-    const int64_t start = -std::clamp<int64_t>(before, -kMaxElements, 0);
-    const int64_t kept = extent - start + std::clamp<int64_t>(after, -kMaxElements, 0);
-    if (kept < 0 || std::max(before, after) > kMaxElements) {
-      build.refuse("pads {} and {} do not fit the extent {}", before, after, extent);
-    }
-    x = build.slice(x, axes[i], start, kept);
-    pads[axes[i]] = std::max<int64_t>(before, 0);
-    pads[axes[i] + rank] = std::max<int64_t>(after, 0);
+    const int64_t start = std::max<int64_t>(-before, 0);
+    const int64_t end = result[axis] + std::min<int64_t>(after, 0);
+    x = build.slice(x, axis, start, std::max<int64_t>(end - start, 0));
+    result[axis] += before + after;
+    pads[axis] = std::max<int64_t>(before, 0);
+    pads[axis + rank] = std::max<int64_t>(after, 0);
   }
-  if (pads == Integers(2 * rank)) return {x};
+  if (result == build.shape(x)) return {x};
   if (mode != "constant") return {pad_with_copies(build, x, pads, mode)};
-  return {pad_with_value(build, x, pads, node.optional_input(2))};
+  const int value = node.has_input(2) ? build.reshape(node.input(2), {}) : -1;
+  if (!build.is_empty(x)) return {pad_with_value(build, x, pads, value)};
+  return {build.expand(value < 0 ? build.scalar(build.dtype(x), 0) : value, result)};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Convolutions and pools.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "compiler/base/arithmetic.h"
 #include "compiler/onnx/translation.h"
@@ -24,8 +25,8 @@ class Window {
     dilations_ = list("dilations", 1, Integers(rank(), 1));
     auto_pad_ = node.word("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
     pads_ = node.integers("pads", Integers(2 * rank()));
-    if (pads_.size() != 2 * rank()) {
-      build.refuse("it needs {} pads, and has {}", 2 * rank(), pads_.size());
+    if (pads_.size() != 2 * rank() || !std::ranges::all_of(pads_, std::in_range<int32_t, int64_t>)) {
+      build.refuse("pads={} must have {} entries of 32 bits", to_string(pads_), 2 * rank());
     }
     if (auto_pad_ != "NOTSET" && pads_ != Integers(2 * rank())) {
       build.refuse("it has both pads and auto_pad={}", auto_pad_);
@@ -33,6 +34,15 @@ class Window {
   }
 
   size_t rank() const { return input_.size(); }
+
+  // Whether, along a dilated axis, rounding up takes the last window past the explicit padding.
+  bool dilated_window_overhangs() const {
+    for (size_t axis = 0; !pads_to_same() && axis < rank(); ++axis) {
+      const int64_t padded = input_[axis] + pads_[axis] + pads_[axis + rank()];
+      if (dilations_[axis] > 1 && (padded - covered(axis, 1)) % strides_[axis] != 0) return true;
+    }
+    return false;
+  }
 
   // The node's attributes for the language, where padding is explicit.
   Attributes forward_attributes() const {
@@ -143,7 +153,15 @@ Attributes pool_attributes(const NodeView& node, const GraphBuilder& build) {
   return attributes;
 }
 
+// ONNX's reference counts the taps that overhang the padding, and ONNX Runtime does not. Without
+// dilations PyTorch settles it, by not counting them; with dilations nothing does.
 Results average_pool(const NodeView& node, GraphBuilder& build) {
+  if (node.integer("ceil_mode", 0) != 0 && node.integer("count_include_pad", 0) != 0 &&
+      Window(node, build, -1).dilated_window_overhangs()) {
+    build.refuse(
+        "dilations with both ceil_mode and count_include_pad are not supported here, because "
+        "ONNX's reference and ONNX Runtime divide the last window by different counts");
+  }
   return build.apply_all("average_pool", node.inputs(), pool_attributes(node, build));
 }
 

@@ -27,7 +27,7 @@ class Example:
     symbolic: dict[int, str] = field(default_factory=dict)
 
 
-class FirstOutput(nn.Module):
+class FirstOutput(nn.Module):  # type: ignore[misc, unused-ignore]
     """A transformers model that takes its inputs by position and returns one tensor."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -40,7 +40,7 @@ class FirstOutput(nn.Module):
         return self.model(x, attention_mask=attention_mask)[0]
 
 
-class UNet(nn.Module):
+class UNet(nn.Module):  # type: ignore[misc, unused-ignore]
     """Two levels down and up, with each way of upsampling that segmentation models use."""
 
     def __init__(self) -> None:

@@ -21,14 +21,15 @@ from onnx.backend.test.case.node import collect_testcases
 from opsmith_run import Array, Failed, Refused, add_options, run_model
 
 OPERATORS = """
-    Add And AveragePool BatchNormalization Cast CastLike Clip Concat Constant ConstantOfShape Conv
-    ConvInteger ConvTranspose DeformConv DequantizeLinear Div Dropout Equal Erf Exp Expand Flatten
-    Gather Gelu Gemm GlobalAveragePool Greater GreaterOrEqual HardSigmoid HardSwish Identity IsNaN
-    LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul MatMulInteger Max MaxPool Min
-    Mod Mul Neg Not Or Pad Pow QuantizeLinear Range ReduceMax ReduceMean ReduceSum Relu Reshape Resize
-    Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where Xor
-    Abs Ceil Cos DepthToSpace Floor GatherElements GatherND GlobalMaxPool InstanceNormalization PRelu
-    Reciprocal ReduceMin Round ScatterND Sign Sin Size Softplus Sum Tile
+    Abs Add And AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
+    ConstantOfShape Conv ConvInteger ConvTranspose Cos DeformConv DepthToSpace DequantizeLinear Div
+    Dropout Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm
+    GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish Identity
+    InstanceNormalization IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul
+    MatMulInteger Max MaxPool Min Mod Mul Neg Not Or PRelu Pad Pow QuantizeLinear Range Reciprocal
+    ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Sign
+    Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Unsqueeze Where
+    Xor
 """.split()  # noqa: SIM905
 
 TYPES = {

@@ -205,6 +205,14 @@ TEST(OnnxRefusal, GivesTheCause) {
   }
 }
 
+TEST(OnnxRefusal, OfAnAverageWithNoAgreedDivisor) {
+  TestModel model = sample("AveragePoolCountingPads");
+  model.nodes[0].attributes["dilations"] = Ints{2};
+  EXPECT_THAT(refusal(model), HasSubstr("different counts"));
+  model.inputs[0].type = "f32[1,1,7]";
+  EXPECT_EQ(refusal(model), "accepted");
+}
+
 TEST(OnnxRefusal, OfWhatIsNoModel) {
   const std::string whole = convolution("f32[1,3,8,8]").serialised();
   for (const std::string& bytes : {std::string(), whole.substr(0, whole.size() / 2)}) {

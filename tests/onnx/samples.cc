@@ -113,6 +113,9 @@ void add_arithmetic(std::vector<Sample>& all) {
           {{"w", "f32[3,2]"}, {"c", "f32[3]"}}),
        "f32[1,3]",
        {10.5, 23, 35.5}});
+  all.push_back({"GemmOfNoFeatures",
+                 on("f32[2,0]", {"Gemm", {"x", "w", "c"}}, {{"w", "f32[0,2]"}, {"c", "f32[2]"}}),
+                 "f32[2,2]", {1, 2}});
   all.push_back({"GemmIgnoresBiasAtBetaZero",
                  on("f32[1,2]", {"Gemm", {"x", "w", "c"}, {{"beta", 0.0}}},
                     {{"w", "f32[2,1]"}, {"c", "f32[1]", {NAN}}}),
@@ -237,6 +240,7 @@ void add_shapes(std::vector<Sample>& all) {
                  {{{"x", "f32[3]"}, {"v", "f32[]", {7}}}, {}, {{"Pad", {"x", "[2,-1]", "v"}}}},
                  "f32[4]",
                  {7, 7, 1, 2}});
+  all.push_back({"PadPastACrop", on("i32[3]", {"Pad", {"x", "[-4,2]"}}), "i32[1]", {0}});
   for (const auto& [mode, values] : std::map<std::string, Numbers>{{"edge", {1, 1, 1, 2, 3, 3}},
                                                                    {"reflect", {3, 2, 1, 2, 3, 2}},
                                                                    {"wrap", {2, 3, 1, 2, 3, 1}}}) {
