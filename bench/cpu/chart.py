@@ -1,0 +1,38 @@
+"""Draws the ratios in the benchmarks' --json files. Needs matplotlib."""
+
+import argparse
+import json
+from pathlib import Path
+
+from matplotlib import pyplot
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("results", nargs="+", metavar="LABEL=FILE", help="a label may repeat")
+    arguments = parser.parse_args()
+    series: dict[str, dict[str, list[float]]] = {}
+    for label, path in (each.split("=", 1) for each in arguments.results):
+        ratios = {row["name"]: row["ratio"] for row in json.loads(Path(path).read_text())}
+        series.setdefault(label, {}).update(ratios)
+
+    names = list(next(iter(series.values())))
+    figure, axes = pyplot.subplots(figsize=(11, 4), layout="constrained")
+    width = 0.8 / len(series)
+    for position, (label, ratios) in enumerate(series.items()):
+        low, middle, high = zip(*(ratios[name] for name in names), strict=True)
+        places = [i + (position + 0.5) * width - 0.4 for i in range(len(names))]
+        axes.bar(places, middle, width, label=label)
+        axes.vlines(places, low, high, color="black", linewidth=0.8)
+    axes.axhline(1, color="black", linewidth=0.8, linestyle="--")
+    axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor")
+    axes.set_ylabel("peer's time / opsmith's")
+    axes.margins(x=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper center", ncols=len(series))
+    figure.savefig(arguments.output, dpi=100)
+
+
+if __name__ == "__main__":
+    main()
