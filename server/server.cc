@@ -245,6 +245,8 @@ Server::~Server() {
 
 int Server::port() const { return state_->port; }
 
+Coordinator& Server::coordinator() const { return state_->coordinator; }
+
 Channel Server::channel() const {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);

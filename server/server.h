@@ -3,9 +3,12 @@
 #include <chrono>
 #include <filesystem>
 
+#include "server/access.h"
 #include "worker/channel.h"
 
 namespace opsmith {
+
+class Coordinator;
 
 struct ServerOptions {
   std::filesystem::path log;
@@ -14,6 +17,8 @@ struct ServerOptions {
   std::string listen;
   // A worker that says nothing for this long loses its leases.
   std::chrono::milliseconds silence_limit{10000};
+  // For callers that come through `listen`.
+  Access access;
 };
 
 // A coordinator behind its gRPC services, serving until it is destroyed.
@@ -23,6 +28,7 @@ class Server {
   ~Server();
 
   int port() const;
+  Coordinator& coordinator() const;
   // For clients and workers in this process. It opens no socket.
   Channel channel() const;
 
