@@ -1,5 +1,6 @@
 #include "compiler/codegen/codegen.h"
 
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -8,8 +9,10 @@
 
 #include <stdexcept>
 
+#include "compiler/base/error.h"
 #include "compiler/codegen/machine.h"
 #include "compiler/codegen/routine.h"
+#include "compiler/codegen/targets.h"
 
 namespace opsmith {
 namespace {
@@ -34,6 +37,24 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::ModulePassManager passes;
   llvm::cantFail(builder.parsePassPipeline(passes, kPasses));
   passes.run(module, modules);
+}
+
+// LLVM would call conversion routines, which a standalone library does not have.
+void require_half_conversions(const llvm::Module& module, const Target& target) {
+  const std::vector<std::string> features = required_features(target);
+  if (features.empty() || std::ranges::count(features, "f16c") > 0) return;
+  const auto is_half = [](const llvm::Value& value) {
+    return value.getType()->getScalarType()->isHalfTy();
+  };
+  for (const llvm::Function& function : module) {
+    for (const llvm::Instruction& instruction : llvm::instructions(function)) {
+      if (llvm::isa<llvm::FPExtInst, llvm::FPTruncInst>(instruction) &&
+          (is_half(instruction) || is_half(*instruction.getOperand(0)))) {
+        throw InputError("f16 arithmetic needs F16C, which " + target.name() +
+                         " lacks; use cpu:x86-64-v3 or a later CPU");
+      }
+    }
+  }
 }
 
 bool needs_exact_generation(std::span<const Program> programs) {
@@ -61,6 +82,7 @@ std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
   llvm::raw_string_ostream stream(faults);
   if (llvm::verifyModule(*module, &stream))
     throw std::logic_error("generated invalid LLVM IR: " + faults);
+  require_half_conversions(*module, target);
   optimize(*module, machine);
   return module;
 }

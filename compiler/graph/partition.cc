@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "compiler/graph/group_nodes.h"
@@ -63,6 +64,44 @@ Step make_step(const Graph& graph, const std::vector<int>& nodes,
   return step;
 }
 
+// The same text for small weights of the same contents, which exporters repeat in every layer.
+std::string identity_of_source(const Value& value, int id) {
+  constexpr int64_t kMaxComparedElements = 1024;
+  if (!value.data || value.type.elements() > kMaxComparedElements) return std::to_string(id);
+  return "=" + std::string(reinterpret_cast<const char*>(value.data->data()), value.type.bytes());
+}
+
+// Makes a step that repeats an earlier one a view of that one's result. Merging nodes instead would
+// store cheap values that each user can compute for nothing.
+void merge_repeated_steps(const Graph& graph, std::vector<Step>& steps) {
+  std::set<int> outputs;
+  for (const GraphOutput& output : graph.outputs) outputs.insert(output.value);
+  for (const Step& step : steps | std::views::reverse) {
+    if (step.task.empty() && outputs.contains(step.outputs[0])) outputs.insert(step.inputs[0]);
+  }
+  // For each value, the first that has the same bytes.
+  std::vector<int> original;
+  std::map<std::string, int> sources;
+  for (const Value& value : graph.values) {
+    const int id = static_cast<int>(original.size());
+    original.push_back(sources.try_emplace(identity_of_source(value, id), id).first->second);
+  }
+  std::map<std::pair<std::string, std::vector<int>>, int> results;
+  for (Step& step : steps) {
+    if (step.outputs.size() != 1) continue;
+    const int result = step.outputs[0];
+    std::vector<int> inputs;
+    for (const int input : step.inputs) inputs.push_back(original[input]);
+    if (step.task.empty()) {
+      original[result] = inputs[0];
+    } else if (const int first = results.try_emplace({step.task, inputs}, result).first->second;
+               first != result && !outputs.contains(result)) {
+      original[result] = first;
+      step = {.inputs = {first}, .outputs = {result}, .at_load = step.at_load};
+    }
+  }
+}
+
 bool has_operator(const Step& step, const std::string& name) {
   return std::ranges::any_of(step.ops, [&](const std::string& op) { return is_name_of(name, op); });
 }
@@ -115,6 +154,7 @@ Partition partition(Graph graph) {
   for (const std::vector<int>& nodes : group_nodes(graph, at_load)) {
     steps.push_back(make_step(graph, nodes, constant));
   }
+  merge_repeated_steps(graph, steps);
   return {std::move(graph), std::move(steps)};
 }
 

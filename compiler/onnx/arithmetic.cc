@@ -27,26 +27,61 @@ Translation chain_of(std::string_view op_type, const char* op) {
           }};
 }
 
-// `of_nothing` is the result of reducing no elements.
+// Reduces `x` over the node's axes. `of_nothing` is the result of reducing no elements.
+int reduce(const NodeView& node, GraphBuilder& build, int x, const char* op, double of_nothing) {
+  Integers axes = node.axes(node.attribute_or_input("axes").value_or(Integers{}), build.rank(x));
+  if (axes.empty() && node.integer("noop_with_empty_axes", 0) == 0) {
+    axes.resize(build.rank(x));
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  if (axes.empty()) return x;
+  const int64_t keep = node.integer("keepdims", 1);
+  if (!build.is_empty(x)) return build.apply(op, {x}, {{"axes", axes}, {"keepdims", keep}});
+  Shape shape = build.shape(x);
+  for (int64_t axis : axes) shape[axis] = keep != 0 ? 1 : -1;
+  std::erase(shape, -1);
+  const bool is_bool = build.dtype(x) == DType::boolean;
+  return build.expand(build.scalar(build.dtype(x), is_bool ? of_nothing > 0 : of_nothing), shape);
+}
+
 Translation reduction(std::string_view op_type, const char* op, double of_nothing) {
   const auto translate = [=](const NodeView& node, GraphBuilder& build) -> Results {
-    const int x = node.input(0);
-    Integers axes = node.axes(node.attribute_or_input("axes").value_or(Integers{}), build.rank(x));
-    if (axes.empty() && node.integer("noop_with_empty_axes", 0) == 0) {
-      axes.resize(build.rank(x));
-      std::iota(axes.begin(), axes.end(), 0);
-    }
-    if (axes.empty()) return {x};
-    const int64_t keep = node.integer("keepdims", 1);
-    if (!build.is_empty(x)) return {build.apply(op, {x}, {{"axes", axes}, {"keepdims", keep}})};
-    Shape shape = build.shape(x);
-    for (int64_t axis : axes) shape[axis] = keep != 0 ? 1 : -1;
-    std::erase(shape, -1);
-    const bool is_bool = build.dtype(x) == DType::boolean;
-    return {
-        build.expand(build.scalar(build.dtype(x), is_bool ? of_nothing > 0 : of_nothing), shape)};
+    return {reduce(node, build, node.input(0), op, of_nothing)};
   };
   return {op_type, 2, {"axes", "keepdims", "noop_with_empty_axes"}, translate};
+}
+
+// The first input as f32, for an operator that takes several steps and must round only once.
+int wide_input(const NodeView& node, GraphBuilder& build) {
+  const int x = node.input(0);
+  if (!is_float(build.dtype(x))) build.refuse("it needs floats, not {}", to_string(build.type(x)));
+  return build.cast(x, DType::f32);
+}
+
+Results narrowed(const NodeView& node, GraphBuilder& build, int wide) {
+  return {build.cast(wide, build.dtype(node.input(0)))};
+}
+
+Results reduce_l2(const NodeView& node, GraphBuilder& build) {
+  const int x = wide_input(node, build);
+  const int squares = build.is_empty(x) ? x : build.apply("mul", {x, x});
+  return narrowed(node, build,
+                  build.apply("sqrt", {reduce(node, build, squares, "reduce_sum", 0)}));
+}
+
+Results mish(const NodeView& node, GraphBuilder& build) {
+  const int x = wide_input(node, build);
+  const int gate = build.apply("tanh", {build.apply("softplus", {x})});
+  return narrowed(node, build, build.apply("mul", {x, gate}));
+}
+
+Results elu(const NodeView& node, GraphBuilder& build) {
+  const int x = wide_input(node, build);
+  const auto number = [&](double value) { return build.scalar(DType::f32, value); };
+  const int curve = build.apply("sub", {build.apply("exp", {x}), number(1)});
+  const int below = build.apply("mul", {curve, number(node.real("alpha", 1))});
+  const int negative = build.apply("less", {x, number(0)});
+  return narrowed(node, build, build.apply("where", {negative, below, x}));
 }
 
 // Before opset 13 these took all axes from `axis` on as one, and `axis` defaulted to 1.
@@ -99,8 +134,11 @@ Results dropout(const NodeView& node, GraphBuilder& build) {
 }
 
 int swap_last_axes(GraphBuilder& build, int value) {
-  Integers order(build.rank(value));
-  if (order.size() < 2) return value;
+  Shape shape = build.shape(value);
+  if (shape.size() < 2) return value;
+  std::swap(shape.back(), shape[shape.size() - 2]);
+  if (build.is_empty(value)) return build.reshape(value, shape);
+  Integers order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::swap(order.back(), order[order.size() - 2]);
   return build.apply("transpose", {value}, {{"perm", order}});
@@ -201,6 +239,19 @@ Results quantize(const NodeView& node, GraphBuilder& build) {
                          attributes);
 }
 
+// A tensor of zeros gets the scale 1, as in ONNX Runtime.
+Results quantize_dynamically(const NodeView& node, GraphBuilder& build) {
+  const int x = wide_input(node, build);
+  const auto number = [&](double value) { return build.scalar(DType::f32, value); };
+  const Attributes to_scalar = {{"keepdims", int64_t{0}}};
+  const int low = build.apply("min", {build.apply("reduce_min", {x}, to_scalar), number(0)});
+  const int high = build.apply("max", {build.apply("reduce_max", {x}, to_scalar), number(0)});
+  const int step = build.apply("div", {build.apply("sub", {high, low}), number(255)});
+  const int scale = build.apply("where", {build.apply("equal", {high, low}), number(1), step});
+  const int zero_point = build.apply("quantize", {build.apply("neg", {low}), scale});
+  return {build.apply("quantize", {x, scale, zero_point}), scale, zero_point};
+}
+
 // Never evaluated at import: the graph needs to see it to choose integer kernels.
 Results dequantize(const NodeView& node, GraphBuilder& build) {
   const DType to = type_attribute(node, build, "output_dtype").value_or(build.dtype(node.input(1)));
@@ -268,14 +319,18 @@ std::vector<Translation> arithmetic_translations() {
       {"CastLike", 2, {"saturate", "round_mode"}, cast_like},
       {"DequantizeLinear", 3, {"axis", "block_size", "output_dtype"}, dequantize},
       {"Dropout", 3, {"ratio", "seed"}, dropout, 7},
+      {"DynamicQuantizeLinear", 1, {}, quantize_dynamically},
+      {"Elu", 1, {"alpha"}, elu},
       {"Gemm", 3, {"alpha", "beta", "transA", "transB"}, gemm},
       {"InstanceNormalization", 3, {"epsilon"}, instance_norm},
       {"LayerNormalization", 3, {"axis", "epsilon", "stash_type"}, layer_norm},
+      {"Mish", 1, {}, mish},
       {"PRelu", 2, {}, prelu, 7},
       {"QuantizeLinear",
        3,
        {"axis", "block_size", "output_dtype", "precision", "saturate"},
        quantize},
+      {"ReduceL2", 2, {"axes", "keepdims", "noop_with_empty_axes"}, reduce_l2},
   };
 }
 

@@ -75,14 +75,49 @@ Results gather_along_axis(const NodeView& node, GraphBuilder& build) {
   return {build.apply("gather", {x, indices}, {{"axis", axis}})};
 }
 
-// Adds to each element of `positions` its own index along `axis`, times `stride`.
-int add_own_index(GraphBuilder& build, int positions, int64_t axis, int64_t stride) {
-  Shape shape(build.rank(positions) - axis, 1);
-  shape[0] = build.shape(positions)[axis];
-  if (shape[0] == 1) return positions;
+// Each element's own index along `axis` of `x`, times `stride`, shaped to broadcast with `x`.
+int own_index(GraphBuilder& build, int x, int64_t axis, int64_t stride = 1) {
+  Shape shape(build.rank(x) - axis, 1);
+  shape[0] = build.shape(x)[axis];
   Tensor offsets = build.table({DType::i64, shape});
   for (int64_t i = 0; i < shape[0]; ++i) offsets.set_int(i, i * stride);
-  return build.apply("add", {positions, build.constant(offsets)});
+  return build.constant(offsets);
+}
+
+int add_own_index(GraphBuilder& build, int positions, int64_t axis, int64_t stride) {
+  if (build.shape(positions)[axis] == 1) return positions;
+  return build.apply("add", {positions, own_index(build, positions, axis, stride)});
+}
+
+// NaN is the extreme in both directions, as in NumPy and PyTorch.
+Translation position_of(std::string_view op_type, const char* extreme) {
+  const auto translate = [extreme](const NodeView& node, GraphBuilder& build) -> Results {
+    const int x = node.input(0);
+    const int64_t axis = node.axis(node.integer("axis", 0), build.rank(x));
+    const bool last = node.integer("select_last_index", 0) != 0;
+    int found = build.apply("equal", {x, build.apply(extreme, {x}, {{"axes", axis}})});
+    if (is_float(build.dtype(x))) {
+      found = build.apply("logical_or", {found, build.apply("is_nan", {x})});
+    }
+    const int nowhere = build.scalar(DType::i64, last ? -1 : kMaxElements);
+    const int positions = build.apply("where", {found, own_index(build, x, axis), nowhere});
+    return {build.apply(last ? "reduce_max" : "reduce_min", {positions},
+                        {{"axes", axis}, {"keepdims", node.integer("keepdims", 1)}})};
+  };
+  return {op_type, 1, {"axis", "keepdims", "select_last_index"}, translate};
+}
+
+Results triangle(const NodeView& node, GraphBuilder& build) {
+  const int x = node.input(0);
+  const int64_t rank = build.rank(x);
+  if (rank < 2) build.refuse("the input {} is not a matrix", to_string(build.type(x)));
+  if (build.is_empty(x)) return {x};
+  const int diagonal =
+      build.apply("sub", {own_index(build, x, rank - 1), own_index(build, x, rank - 2)});
+  const int k = node.has_input(1) ? build.reshape(node.input(1), {}) : build.scalar(DType::i64, 0);
+  const int kept =
+      build.apply(node.integer("upper", 1) != 0 ? "greater_equal" : "less_equal", {diagonal, k});
+  return {build.apply("where", {kept, x, build.scalar(build.dtype(x), 0)})};
 }
 
 // Each index counted from the start of its extent, times its stride.
@@ -243,6 +278,8 @@ std::vector<Translation> indexing_translations() {
       {"Gather", 2, {"axis"}, gather_along_axis},  {"GatherElements", 2, {"axis"}, gather_elements},
       {"GatherND", 2, {"batch_dims"}, gather_nd},  {"Pad", 4, {"mode"}, pad},
       {"ScatterND", 3, {"reduction"}, scatter_nd}, {"Slice", 5, {}, slice},
+      {"Trilu", 2, {"upper"}, triangle},           position_of("ArgMax", "reduce_max"),
+      position_of("ArgMin", "reduce_min"),
   };
 }
 

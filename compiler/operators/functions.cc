@@ -26,6 +26,15 @@ Expr swapped(Args x, AttributeReader&) {
   return binary(op, x[1], x[0]);
 }
 
+// Long division of non-negative floats, by digits small enough for f32 to hold. A fused
+// multiply-add then leaves each rest exact, and 13 digits span every quotient.
+Expr float_rest(Expr rest, const Expr& divisor, int digits = 13) {
+  if (digits > 1) rest = float_rest(rest, divisor * real(0x1p22), digits - 1);
+  // The digit may round up, which leaves a rest just below zero.
+  const Expr next = rest - unary(Op::floor, rest / divisor) * divisor;
+  return select(less(rest, divisor), rest, select(less(next, real(0)), next + divisor, next));
+}
+
 Expr modulo(Args x, AttributeReader& attributes) {
   const Expr &a = x[0], &b = x[1];
   const bool truncated = attributes.flag("fmod");
@@ -33,9 +42,7 @@ Expr modulo(Args x, AttributeReader& attributes) {
   if (!is_float(a->type)) {
     return truncated ? select(b, a - a / b * b, zero) : binary(Op::mod, a, b);
   }
-  // The quotient may round up to an integer, which leaves a rest just below zero.
-  const Expr rest = absolute(a) - unary(Op::floor, absolute(a / b)) * absolute(b);
-  const Expr size = select(less(rest, zero), rest + absolute(b), rest);
+  const Expr size = float_rest(absolute(a), absolute(b));
   const Expr value =
       select(less(absolute(a), absolute(b)), a, select(less(a, zero), unary(Op::neg, size), size));
   if (truncated) return value;

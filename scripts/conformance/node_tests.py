@@ -21,15 +21,15 @@ from onnx.backend.test.case.node import collect_testcases
 from opsmith_run import Array, Failed, Refused, add_options, run_model
 
 OPERATORS = """
-    Abs Add And AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
+    Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
     ConstantOfShape Conv ConvInteger ConvTranspose Cos DeformConv DepthToSpace DequantizeLinear Div
-    Dropout Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm
-    GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish Identity
-    InstanceNormalization IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul
-    MatMulInteger Max MaxPool Min Mod Mul Neg Not Or PRelu Pad Pow QuantizeLinear Range Reciprocal
-    ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Sign
-    Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Unsqueeze Where
-    Xor
+    Dropout DynamicQuantizeLinear Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements
+    GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish
+    Identity InstanceNormalization IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log
+    LogSoftmax MatMul MatMulInteger Max MaxPool Min Mish Mod Mul Neg Not Or PRelu Pad Pow
+    QuantizeLinear Range Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape
+    Resize Round ScatterND Shape Sigmoid Sign Sin Size Slice Softmax Softplus Split Sqrt Squeeze Sub
+    Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor
 """.split()  # noqa: SIM905
 
 TYPES = {
@@ -50,6 +50,7 @@ STATIC_INPUTS = {
     "Expand": [1],
     "Pad": [1, 3],
     "Range": [0, 1, 2],
+    "ReduceL2": [1],
     "ReduceMax": [1],
     "ReduceMean": [1],
     "ReduceMin": [1],

@@ -200,6 +200,19 @@ TEST(Partition, GivesEachOutputMemoryOfItsOwn) {
   }
 }
 
+TEST(Partition, ComputesARepeatedStepOnce) {
+  const std::string text = R"(
+      input x = f32[3,2]; const w = f32[2,3]
+      op layer(h, x, w, k) { return matmul(matmul(h, w), reshape(softmax(x * k), shape=[1,3,2])) }
+      a = layer(layer(layer(x, x, w, 2), x, w, 2), x, w, 3)
+      b = softmax(x * 2)
+      output a, b)";
+  tasks_of(text);
+  // One for each factor, and `b`, which needs memory of its own.
+  EXPECT_THAT(distinct_tasks(partition(parse_graph("", text)), {"softmax"}),
+              ElementsAre(testing::Field(&TaskCount::count, 3)));
+}
+
 TEST(Partition, KeepsTheMeaningOfRandomGraphs) {
   for (int seed = 0; seed < 150 && !HasFailure(); ++seed) tasks_of(RandomGraph(seed).text(), 1e-4);
 }

@@ -213,6 +213,12 @@ TEST(OnnxRefusal, OfAnAverageWithNoAgreedDivisor) {
   EXPECT_EQ(refusal(model), "accepted");
 }
 
+TEST(OnnxRefusal, OfHalvesOnACpuThatCannotConvertThem) {
+  const TestModel model{{{"x", "f16[8]"}}, {}, {{"Exp", {"x"}}}};
+  EXPECT_THAT([&] { run(workload_of(model), model.inputs, "cpu:x86-64-v2"); },
+              testing::ThrowsMessage<InputError>(HasSubstr("F16C")));
+}
+
 TEST(OnnxRefusal, OfWhatIsNoModel) {
   const std::string whole = convolution("f32[1,3,8,8]").serialised();
   for (const std::string& bytes : {std::string(), whole.substr(0, whole.size() / 2)}) {

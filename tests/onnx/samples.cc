@@ -114,8 +114,10 @@ void add_arithmetic(std::vector<Sample>& all) {
        "f32[1,3]",
        {10.5, 23, 35.5}});
   all.push_back({"GemmOfNoFeatures",
-                 on("f32[2,0]", {"Gemm", {"x", "w", "c"}}, {{"w", "f32[0,2]"}, {"c", "f32[2]"}}),
-                 "f32[2,2]", {1, 2}});
+                 on("f32[2,0]", {"Gemm", {"x", "w", "c"}, {{"transB", 1}}},
+                    {{"w", "f32[2,0]"}, {"c", "f32[2]"}}),
+                 "f32[2,2]",
+                 {1, 2}});
   all.push_back({"GemmIgnoresBiasAtBetaZero",
                  on("f32[1,2]", {"Gemm", {"x", "w", "c"}, {{"beta", 0.0}}},
                     {{"w", "f32[2,1]"}, {"c", "f32[1]", {NAN}}}),
@@ -163,6 +165,36 @@ void add_arithmetic(std::vector<Sample>& all) {
                  "f32[1,2,2]",
                  {0, 2, 0, 4}});
   all.push_back({"DropoutMask", on("f32[2]", {"Dropout", {"x"}, {}, {"z", "y"}}), "bool[2]", {1}});
+  all.push_back({"ModOfHugeQuotients",
+                 {{{"x", "f32[4]", {1e10, -0x1p127, 0x1p127, 5.5}}},
+                  {{"b", "f32[4]", {3, 7, 0.375, HUGE_VAL}}},
+                  {{"Mod", {"x", "b"}, {{"fmod", 1}}}}},
+                 "f32[4]",
+                 {1, -2, 0.125, 5.5}});
+  all.push_back({"ReduceL2DoesNotOverflowHalves",
+                 {{{"x", "f16[2]", {300, -400}}}, {}, {{"ReduceL2", {"x"}}}},
+                 "f16[1]",
+                 {500}});
+  all.push_back(
+      {"MishOfElu",
+       {{{"x", "f32[2]", {-1, 1}}}, {}, {{"Elu", {"x"}, {{"alpha", 2.0}}, {"e"}}, {"Mish", {"e"}}}},
+       "f32[2]",
+       {-0.308180, 0.865098}});
+  all.push_back(
+      {"ArgMaxOfTiesAndNaN",
+       {{{"x", "f32[2,3]", {1, 5, 5, 9, 0, NAN}}}, {}, {{"ArgMax", {"x"}, {{"axis", -1}}}}},
+       "i64[2,1]",
+       {1, 2}});
+  all.push_back({"LowerTriangle",
+                 on("f32[2,3]", {"Trilu", {"x", "[1]"}, {{"upper", 0}}}),
+                 "f32[2,3]",
+                 {1, 2, 0, 4, 5, 6}});
+  all.push_back({"DynamicQuantisation",
+                 {{{"x", "f32[3]", {-10, 0, 500}}},
+                  {},
+                  {{"DynamicQuantizeLinear", {"x"}, {}, {"y", "s", "z"}}}},
+                 "u8[3]",
+                 {0, 5, 255}});
   // The zero point of 0 is what is left of a ReLU.
   all.push_back({"QuantisedConvolution",
                  {{{"x", "f32[1,1,1,3]", {-1, 0.5, 1}}},
