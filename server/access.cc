@@ -41,13 +41,13 @@ Access::Access(TlsFiles tls, std::vector<std::string> client_tokens,
   }
 }
 
-std::optional<Role> Access::role_of_token(std::string_view token) const {
-  if (holds(client_tokens_, token)) return Role::client;
-  if (holds(worker_tokens_, token)) return Role::worker;
+std::optional<Caller> Access::role_of_token(std::string_view token) const {
+  if (holds(client_tokens_, token)) return Caller::client;
+  if (holds(worker_tokens_, token)) return Caller::worker;
   return std::nullopt;
 }
 
-std::optional<Role> Access::role_of_certificate(std::string_view pem) {
+std::optional<Caller> Access::role_of_certificate(std::string_view pem) {
   const std::unique_ptr<BIO, decltype(&BIO_free)> text(
       BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
   const std::unique_ptr<X509, decltype(&X509_free)> certificate(
@@ -59,8 +59,8 @@ std::optional<Role> Access::role_of_certificate(std::string_view pem) {
     const ASN1_STRING* data = X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, at));
     const std::string_view unit(reinterpret_cast<const char*>(ASN1_STRING_get0_data(data)),
                                 ASN1_STRING_length(data));
-    if (unit == "opsmith-client") return Role::client;
-    if (unit == "opsmith-worker") return Role::worker;
+    if (unit == "opsmith-client") return Caller::client;
+    if (unit == "opsmith-worker") return Caller::worker;
   }
   return std::nullopt;
 }

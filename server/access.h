@@ -10,7 +10,7 @@
 namespace opsmith {
 
 // A worker may only take leases, and a client may do everything else.
-enum class Role { client, worker };
+enum class Caller { client, worker };
 
 // Who may use a coordinator. Safe to use from several threads.
 class Access {
@@ -28,10 +28,10 @@ class Access {
   bool checks_callers() const { return !tls_.ca.empty() || !client_tokens_.empty(); }
 
   // Nothing for a token that is unknown. Its time does not depend on how much of a token is right.
-  std::optional<Role> role_of_token(std::string_view token) const;
+  std::optional<Caller> role_of_token(std::string_view token) const;
   // For a PEM certificate that the TLS handshake has verified against `tls().ca`: the role that its
   // subject's organisational unit names, `opsmith-client` or `opsmith-worker`.
-  static std::optional<Role> role_of_certificate(std::string_view pem);
+  static std::optional<Caller> role_of_certificate(std::string_view pem);
 
   // Throws InputError, naming `option`, if `host` is beyond loopback and callers are not checked.
   // --insecure means not to ask.
