@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(opsmith VERSION 0.1.0 LANGUAGES C CXX)
+project(opsmith VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Finds fast, verified kernels for tensor operators and models")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,10 +22,15 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Llvm.cmake)
 
-enable_testing()
 # A folder may depend only on those before it.
-foreach(folder proto compiler schedules store tuner worker server client examples tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder proto compiler schedules store tuner worker server client)
+  add_subdirectory(${folder})
 endforeach()
+include(cmake/Install.cmake)
+
+option(BUILD_TESTING "Build the tests and the examples" ON)
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -12,6 +12,7 @@
 #include "compiler/base/error.h"
 #include "compiler/execute/bench.h"
 #include "schedules/sample.h"
+#include "store/text.h"
 #include "tuner/parallel.h"
 
 namespace opsmith {
@@ -168,7 +169,8 @@ Json check_space(Checker& checker, const PinnedSpace& pinned, const CheckOptions
     if (!faults[index]) continue;
     fmt::print(progress, "  WRONG {}: {}\n", options_for(name, candidates[index].config),
                *faults[index]);
-    failures.push_back({{"config", candidates[index].config}, {"error", *faults[index]}});
+    failures.push_back({{"config", Json::parse(config_to_json(candidates[index].config))},
+                        {"error", *faults[index]}});
   }
   fmt::print(progress, "  {}: {} of {} schedules are right\n", name,
              candidates.size() - failures.size(), candidates.size());

@@ -9,6 +9,7 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/library/header_file.h"
 #include "compiler/library/library.h"
+#include "store/text.h"
 
 namespace opsmith {
 namespace {
@@ -39,7 +40,7 @@ Json json_of(const Task& task, int count, const Choice& choice) {
                 {"count", count},
                 {"hit", is_hit(choice)},
                 {"template", choice.template_name},
-                {"config", choice.config}};
+                {"config", Json::parse(config_to_json(choice.config))}};
   if (is_hit(choice)) entry["time_us"] = choice.time_us;
   if (choice.source == Choice::Source::adapted) entry["adapted_from"] = choice.adapted_from;
   return entry;

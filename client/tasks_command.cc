@@ -5,6 +5,7 @@
 #include "client/commands.h"
 #include "client/compilation.h"
 #include "client/table.h"
+#include "store/text.h"
 
 namespace opsmith {
 namespace {
@@ -41,12 +42,14 @@ struct Listing {
 };
 
 Json json_of(const Listing& listing) {
+  Json defaults = Json::parse(config_to_json(listing.defaults));
   Json knobs = Json::array();
   for (const Knob& knob : listing.knobs) {
-    const auto found = listing.defaults.find(knob.name);
-    knobs.push_back({{"name", knob.name},
-                     {"values", knob.values},
-                     {"default", found == listing.defaults.end() ? Json() : Json(found->second)}});
+    Json values = Json::array();
+    for (const std::string& value : knob.values) {
+      values.push_back(Json::parse(config_to_json({{knob.name, value}}))[knob.name]);
+    }
+    knobs.push_back({{"name", knob.name}, {"values", values}, {"default", defaults[knob.name]}});
   }
   const Json size =
       listing.size < 0x1p63 ? Json(static_cast<int64_t>(listing.size)) : Json(listing.size);

@@ -136,14 +136,42 @@ void tune_embedded(v1::Workload workload, const v1::JobOptions& options, const T
   throw std::runtime_error(fmt::format("interrupted; the same command resumes job {}", id));
 }
 
-void tune(const TuneOptions& given) {
-  const v1::JobOptions options = job_options(given);
-  const std::string address = given.log.address();
+v1::Workload checked_workload(const TuneOptions& given) {
   const Workload workload = without_weights(given.workload.read());
   // The coordinator would find the same faults, but a status cannot carry a long list of them.
   load_graph(workload);
-  address.empty() ? tune_embedded(to_message(workload), options, given)
-                  : tune_on_server(address, to_message(workload), options, given);
+  return to_message(workload);
+}
+
+void tune(const TuneOptions& given) {
+  const v1::JobOptions options = job_options(given);
+  const std::string address = given.log.address();
+  address.empty() ? tune_embedded(checked_workload(given), options, given)
+                  : tune_on_server(address, checked_workload(given), options, given);
+}
+
+// For the Python package, which sends it to a coordinator itself.
+void print_request(const TuneOptions& given) {
+  v1::SubmitJobRequest request;
+  *request.mutable_options() = job_options(given);
+  *request.mutable_workload() = checked_workload(given);
+  fmt::print("{}", request.SerializeAsString());
+}
+
+void declare_job(Command& command, TuneOptions& given) {
+  given.workload.declare(command);
+  command.number("--trials", 1, kMostTrials, given.trials, "Candidates to measure, in all");
+  command.text("--time", "TIME", given.time, "How long to search in all, such as 90s or 10m");
+  command.choice("--strategy", strategy_names(), given.strategy, "How to choose candidates");
+  command.number("--seed", 0, INT64_MAX, given.seed, "Seed for the search");
+  declare_ops(command, given.ops);
+  given.space.declare(command);
+  given.target.declare(command);
+  declare_device_model(command, given.device_model);
+  command.choice("--weights", {"auto", "warm", "cold"}, given.weights,
+                 "Time with constants in cache or out of it; auto is cold for a large model");
+  command.text("--timeout", "TIME", given.timeout,
+               "The longest that compiling or running a candidate may take (default: 20s)");
 }
 
 }  // namespace
@@ -151,19 +179,7 @@ void tune(const TuneOptions& given) {
 void add_tune_command(Command& program) {
   const auto given = std::make_shared<TuneOptions>();
   Command command = program.subcommand("tune", "Search for fast schedules, and log them");
-  given->workload.declare(command);
-  command.number("--trials", 1, kMostTrials, given->trials, "Candidates to measure, in all");
-  command.text("--time", "TIME", given->time, "How long to search in all, such as 90s or 10m");
-  command.choice("--strategy", strategy_names(), given->strategy, "How to choose candidates");
-  command.number("--seed", 0, INT64_MAX, given->seed, "Seed for the search");
-  declare_ops(command, given->ops);
-  given->space.declare(command);
-  given->target.declare(command);
-  declare_device_model(command, given->device_model);
-  command.choice("--weights", {"auto", "warm", "cold"}, given->weights,
-                 "Time with constants in cache or out of it; auto is cold for a large model");
-  command.text("--timeout", "TIME", given->timeout,
-               "The longest that compiling or running a candidate may take (default: 20s)");
+  declare_job(command, *given);
   given->log.declare(command);
   command.flag("--detach", given->detach, "Print the job's id and leave it with the coordinator");
   declare_json(command, given->json);
@@ -171,6 +187,10 @@ void add_tune_command(Command& program) {
       "With no budget, tuning stops when gains stop. Repeating an interrupted command resumes it.\n"
       "Example: opsmith tune 'conv2d(f32[1,512,7,7], const f32[512,512,3,3], pads=1)' --time 10s");
   command.action([given] { tune(*given); });
+
+  Command request = program.hidden_subcommand("request");
+  declare_job(request, *given);
+  request.action([given] { print_request(*given); });
 }
 
 }  // namespace opsmith

@@ -50,9 +50,8 @@ TEST_F(LocalCommands, TasksListsTemplatesAndKnobsThatConfigPins) {
 
   const json knob = task["templates"][0]["knobs"].at(0);
   Words pinned = list;
-  pinned.insert(pinned.end(),
-                {"--template", "direct", "--config",
-                 knob["name"].get<std::string>() + "=" + knob["default"].get<std::string>()});
+  pinned.insert(pinned.end(), {"--template", "direct", "--config",
+                               knob["name"].get<std::string>() + "=" + knob["default"].dump()});
   const json templates = run_json(pinned).at(0)["templates"];
   ASSERT_EQ(templates.size(), 1);
   EXPECT_EQ(templates[0]["knobs"][0]["values"], json::array({knob["default"]}));

@@ -1,0 +1,174 @@
+"""PyTorch's tensors and modules, on the CPU and on a GPU if there is one; see scripts/test-torch."""
+
+import copy
+
+import numpy as np
+import opsmith
+import pytest
+import torch
+from manual import blocks
+from torch import nn
+from torchvision.ops import DeformConv2d
+
+
+@pytest.fixture(params=["cpu"] + ["cuda"] * torch.cuda.is_available())
+def device(request):
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.device(request.param):
+        yield request.param
+
+
+def tuned(module, *inputs, **options):
+    return opsmith.tune_module(module, inputs, trials=3, progress=False, **options)
+
+
+def assert_matches(call, module, *inputs):
+    with torch.no_grad():
+        torch.testing.assert_close(call(*inputs), module(*inputs), atol=2e-4, rtol=2e-4)
+
+
+def conv_with_batch_norm():
+    module = nn.Sequential(nn.Conv2d(3, 5, 3, padding=1), nn.BatchNorm2d(5))
+    for tensor in module[1].running_mean, module[1].running_var, *module[1].parameters():
+        nn.init.uniform_(tensor, 0.5, 2)
+    return module
+
+
+def test_tensors_go_in_and_come_out(device):
+    opsmith.compile("relu(f32[4,6])", "model.so", target=device)
+    call = opsmith.load("model.so")
+    x = torch.randn(4, 6)
+    negated = torch.complex(x, x).conj().imag
+    for same in x, x.T.contiguous().T, torch.randn(25)[1:].view(4, 6), x[0].expand(4, 6), negated:
+        assert torch.equal(call(same), same.relu())
+    assert torch.equal(call(x.cpu()), x.cpu().relu())
+    assert isinstance(call(x.cpu().numpy()), np.ndarray)
+    for wrong, message in (
+        (x.double(), "not float64"),
+        (x[1:], r"not float32\[3, 6\]"),
+        (x.to("meta"), "on meta"),
+        (x.to_sparse(), "must be dense"),
+        (nn.Parameter(x), "requires a gradient"),
+    ):
+        with pytest.raises(opsmith.InputError, match=message):
+            call(wrong)
+    with torch.no_grad():
+        assert torch.equal(call(nn.Parameter(x)), x.relu())
+
+
+def test_a_dense_tensor_is_not_copied(device):
+    opsmith.compile("relu(f32[4,6])", "model.so", target=device)
+    call = opsmith.load("model.so")
+    x = torch.randn(8, 6)[4:]
+    with torch.profiler.profile() as profile:
+        call(x)
+    assert {event.name for event in profile.events() if "aten" in event.name} == {"aten::empty"}
+
+
+def test_narrow_types(device):
+    opsmith.compile("where(bool[8], bf16[8], const bf16[8])", "model.so", target=device)
+    chosen, x, other = torch.randn(8) > 0, torch.randn(8).bfloat16(), torch.randn(8).bfloat16()
+    call = opsmith.load("model.so", {"b": other})
+    assert torch.equal(call(chosen, x), torch.where(chosen, x, other))
+    as_array = call(chosen.cpu().numpy(), x.cpu())
+    assert as_array.dtype.name == "bfloat16"
+    assert (call(np.ones(8, bool), as_array) == as_array).all()
+
+
+def test_streams_and_graphs(device):
+    module = nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 512))
+    x = torch.randn(256, 512)
+    call = tuned(module, x)
+    assert_matches(call, module, x)
+    if device == "cpu":
+        return
+    expected = call(x), call(-x)
+    results = []
+    for stream, sign in [(torch.cuda.Stream(), 1), (torch.cuda.Stream(), -1)] * 20:
+        with torch.cuda.stream(stream):
+            results.append(call(sign * x))
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, results, expected * 20))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = call(x)
+    x.neg_()
+    graph.replay()
+    assert torch.equal(y, expected[1])
+
+
+def test_inference_uses_the_running_statistics(device):
+    module = conv_with_batch_norm().eval()
+    call = tuned(module, torch.randn(2, 3, 9, 8), output="kept.so")
+    x = torch.randn(2, 3, 9, 8)
+    assert_matches(call, module, x)
+    assert len(call.job["tasks"]) == 1 and call.error < 1e-4
+    assert torch.equal(opsmith.load("kept.so")(x), call(x))
+
+
+def test_training_mode_is_kept_and_announced(device):
+    module = conv_with_batch_norm().extend(
+        [nn.BatchNorm2d(5, affine=False), nn.BatchNorm2d(5, track_running_stats=False)]
+    )
+    module.insert(2, nn.ReLU()).insert(4, nn.Tanh())
+    before = copy.deepcopy(module.state_dict())
+    with pytest.warns(UserWarning, match="training mode.*each batch's statistics"):
+        call = tuned(module, torch.randn(2, 3, 9, 8))
+    assert module.training
+    torch.testing.assert_close(module.state_dict(), before, atol=0, rtol=0)
+    assert_matches(call, module, 3 * torch.randn(2, 3, 9, 8) + 1)
+
+    with pytest.raises(opsmith.InputError, match=r"random numbers.*call \.eval\(\)"):
+        tuned(nn.Sequential(nn.Linear(4, 4), nn.Dropout(1e-6)), torch.randn(2, 4))
+
+
+def test_deformable_convolution(device):
+    module = DeformConv2d(8, 6, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2)
+    shapes = (2, 8, 17, 14), (2, 48, 9, 12), (2, 24, 9, 12)
+    call = tuned(module, *map(torch.randn, shapes))
+    assert_matches(call, module, *(2 * torch.randn(shape) for shape in shapes))
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def test_inputs_and_outputs_keep_their_structure(device):
+    module = Function(lambda a, unused, b: {"sum": a.relu_() + b, "rest": [b * 2, b]})
+    x = torch.randn(3, 4)
+    before = x.clone()
+    call = tuned(module, x, x, x)
+    assert torch.equal(x, before)
+    assert_matches(call, module, *torch.randn(3, 3, 4).clone())
+
+
+def test_a_mismatch_is_an_error(device):
+    for fault in 1.01, float("nan"):
+        module = Function(
+            lambda x, fault=fault: x * (fault if torch.compiler.is_exporting() else 1) + 1
+        )
+        with pytest.raises(opsmith.Error, match="does not match the module: output 0 differs"):
+            tuned(module, torch.randn(3, 4))
+
+
+def test_what_cannot_be_tuned_says_why():
+    x = torch.randn(3, 4)
+    with pytest.raises(opsmith.InputError, match="PyTorch cannot export Function: "):
+        tuned(Function(lambda x: x + 1 if x.sum() > 0 else x), x)
+    with pytest.raises(opsmith.InputError, match="Function.*NonZero"):
+        tuned(Function(torch.nonzero), x)
+    with pytest.raises(TypeError, match="tuple of tensors"):
+        tuned(nn.ReLU(), x.numpy())
+
+
+def test_the_manuals_examples():
+    examples = [block.text for block in blocks("python") if "torch" in block.text]
+    assert examples
+    for example in examples:
+        exec(example, {})
