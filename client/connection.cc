@@ -30,7 +30,10 @@ void check(const grpc::Status& status) {
   if (code == StatusCode::INVALID_ARGUMENT || code == StatusCode::NOT_FOUND) {
     throw InputError(status.error_message());
   }
-  throw std::runtime_error(code == StatusCode::INTERNAL
+  if (code == StatusCode::UNAUTHENTICATED || code == StatusCode::PERMISSION_DENIED) {
+    throw std::runtime_error("the coordinator refused this client: " + status.error_message());
+  }
+  throw std::runtime_error(code == StatusCode::INTERNAL || code == StatusCode::RESOURCE_EXHAUSTED
                                ? status.error_message()
                                : "the call to the coordinator failed: " + status.error_message());
 }
@@ -56,10 +59,19 @@ std::vector<Message> collect(const std::unique_ptr<grpc::ClientReader<Message>>&
 
 }  // namespace
 
-Connection::Connection(const std::string& address) : channel_(open_channel(address)) {
-  if (!channel_->WaitForConnected(std::chrono::system_clock::now() + kConnectLimit)) {
-    throw std::runtime_error(fmt::format("no coordinator answers at {}", address));
-  }
+Connection::Connection(const std::string& address, const Credentials& credentials)
+    : channel_(open_channel(address, credentials)) {
+  if (channel_->WaitForConnected(std::chrono::system_clock::now() + kConnectLimit)) return;
+  // Only a call says what is wrong.
+  ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kConnectLimit);
+  v1::ListWorkersResponse ignored;
+  const grpc::Status status = v1::Jobs::NewStub(channel_)->ListWorkers(&context, {}, &ignored);
+  if (!is_passing(status) && status.error_code() != StatusCode::DEADLINE_EXCEEDED) return;
+  throw std::runtime_error(fmt::format(
+      "no coordinator answers at {} {}: {}", address,
+      credentials.tls.ca.empty() ? "in plain text (one with TLS needs --tls-ca)" : "over TLS",
+      status.error_message()));
 }
 
 v1::Job Connection::submit(v1::Workload workload, const v1::JobOptions& options) {

@@ -9,7 +9,7 @@ namespace opsmith {
 class Connection : public LogSource {
  public:
   // Throws if nothing answers there within a few seconds.
-  explicit Connection(const std::string& address);
+  Connection(const std::string& address, const Credentials& credentials);
   // To a coordinator in this process.
   explicit Connection(Channel channel) : channel_(std::move(channel)) {}
 
@@ -18,7 +18,7 @@ class Connection : public LogSource {
   // says so. Returns the last report. `stopped` is called from another thread too.
   v1::Job watch(int64_t job, const std::function<void(const v1::Job&)>& report,
                 const std::function<bool()>& stopped);
-  std::vector<v1::Job> jobs();
+  std::vector<v1::Job> jobs() override;
   v1::Job cancel(int64_t job);
   std::vector<v1::Worker> workers();
 

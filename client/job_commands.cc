@@ -17,7 +17,7 @@ struct Options {
   std::string job;
   bool json = false;
 
-  Connection connect() const { return Connection(coordinator.required_address()); }
+  Connection connect() const { return {coordinator.required_address(), coordinator.credentials()}; }
 
   int64_t job_id() const {
     int64_t id = 0;
@@ -51,6 +51,10 @@ void list_workers(const Options& options) {
                     std::to_string(worker.threads()), worker.device(), worker.limits()});
   }
   print_table(rows);
+  for (const v1::Worker& worker : workers) {
+    if (worker.message().empty()) continue;
+    fmt::print("worker {} is set aside; {}\n", worker.id(), one_line(worker.message()));
+  }
 }
 
 void watch(const Options& options) {

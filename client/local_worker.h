@@ -13,8 +13,8 @@ constexpr const char* kChildCommand = "measure";
 class LocalWorker {
  public:
   // Starts its child on "cpu" or "cuda:N". Throws if there is no such device.
-  explicit LocalWorker(const std::string& device)
-      : supervisor_({"/proc/self/exe", kChildCommand, device}) {}
+  explicit LocalWorker(const std::string& device, int64_t most_mib = 0)
+      : supervisor_({"/proc/self/exe", kChildCommand, device}, most_mib) {}
   ~LocalWorker() { order_ = Order::stop; }
 
   const v1::Hello& hello() const { return supervisor_.hello(); }

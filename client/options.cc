@@ -35,6 +35,11 @@ void bind(std::map<std::string, Value>& bound, const std::string& name, const Va
   }
 }
 
+std::string or_variable(const std::string& given, const char* variable) {
+  const char* value = std::getenv(variable);
+  return given.empty() && value ? value : given;
+}
+
 }  // namespace
 
 std::pair<std::string, std::string> split_assignment(const std::string& text, SplitAt at,
@@ -118,14 +123,31 @@ void LogOptions::declare(Command& command) {
 
 void LogOptions::declare_server(Command& command) {
   command.text("--server", "HOST:PORT", server, "A running coordinator (or set OPSMITH_SERVER)");
+  command.text("--tls-ca", "FILE", tls.ca,
+               "Reach it over TLS, and trust this authority (or set OPSMITH_TLS_CA)");
+  command.text("--token-file", "FILE", token_file,
+               "The token to show it (or set OPSMITH_TOKEN to the token)");
+  command.text("--tls-cert", "FILE", tls.certificate,
+               "The certificate to show it (or set OPSMITH_TLS_CERT)");
+  command.text("--tls-key", "FILE", tls.key, "That certificate's key (or set OPSMITH_TLS_KEY)");
 }
 
 std::string LogOptions::address() const {
   if (!server.empty() && !log.empty()) {
     throw InputError("give --log or --server, not both: a coordinator has its own log");
   }
-  const char* variable = std::getenv("OPSMITH_SERVER");
-  return server.empty() && log.empty() && variable ? variable : server;
+  return log.empty() ? or_variable(server, "OPSMITH_SERVER") : "";
+}
+
+Credentials LogOptions::credentials() const {
+  const std::vector<std::string> tokens = read_tokens(token_file, "OPSMITH_TOKEN");
+  if (tokens.size() > 1) {
+    throw InputError(fmt::format("{} holds {} tokens, and a caller shows one",
+                                 token_file.empty() ? "OPSMITH_TOKEN" : token_file, tokens.size()));
+  }
+  return {{or_variable(tls.ca, "OPSMITH_TLS_CA"), or_variable(tls.certificate, "OPSMITH_TLS_CERT"),
+           or_variable(tls.key, "OPSMITH_TLS_KEY")},
+          tokens.empty() ? "" : tokens.front()};
 }
 
 std::string LogOptions::required_address() const {
@@ -135,7 +157,7 @@ std::string LogOptions::required_address() const {
 
 std::unique_ptr<LogSource> LogOptions::open() const {
   if (address().empty()) return std::make_unique<Log>(path(), Log::Access::read);
-  return std::make_unique<Connection>(address());
+  return std::make_unique<Connection>(address(), credentials());
 }
 
 void declare_json(Command& command, bool& json) {

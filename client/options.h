@@ -4,6 +4,7 @@
 #include "compiler/ir/target.h"
 #include "compiler/workload/workload.h"
 #include "schedules/space.h"
+#include "worker/credentials.h"
 
 // Options that several commands share. Functions that interpret them throw InputError.
 namespace opsmith {
@@ -49,11 +50,13 @@ struct SpaceOptions {
   Config pins() const;
 };
 
-// --log and --server.
+// --log, and --server with its credentials.
 struct LogOptions {
   // Empty if not given.
   std::string log;
   std::string server;
+  TlsFiles tls;
+  std::string token_file;
 
   void declare(Command& command);
   // For commands that only talk to a coordinator.
@@ -62,6 +65,8 @@ struct LogOptions {
   std::string address() const;
   // For commands that have no use for a log.
   std::string required_address() const;
+  // From the options, or else the environment.
+  Credentials credentials() const;
   std::string path() const { return log.empty() ? "opsmith.db" : log; }
   // The coordinator, or the log for reading, which must exist.
   std::unique_ptr<LogSource> open() const;

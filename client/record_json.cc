@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/base/error.h"
+#include "store/log.h"
 #include "store/text.h"
 
 namespace opsmith {
@@ -63,11 +64,7 @@ Record shared_fields_of(const Json& json) {
 
 }  // namespace
 
-std::string state_name(const v1::Job& job) {
-  std::string name = v1::Job::State_Name(job.state());
-  std::ranges::transform(name, name.begin(), ::tolower);
-  return name;
-}
+std::string state_name(const v1::Job& job) { return state_name(job.state()); }
 
 std::string json_of(const v1::Job& job) {
   Json json = {{"job", job.id()},
@@ -93,10 +90,10 @@ std::string json_of(const v1::Job& job) {
 }
 
 std::string json_of(const v1::Worker& worker) {
-  return Json{{"worker", worker.id()},       {"name", worker.name()},
-              {"target", worker.target()},   {"device", worker.device()},
-              {"threads", worker.threads()}, {"limits", worker.limits()},
-              {"state", worker.state()},     {"completed", worker.completed()}}
+  return Json{
+      {"worker", worker.id()},     {"name", worker.name()},           {"target", worker.target()},
+      {"device", worker.device()}, {"threads", worker.threads()},     {"limits", worker.limits()},
+      {"state", worker.state()},   {"completed", worker.completed()}, {"message", worker.message()}}
       .dump();
 }
 

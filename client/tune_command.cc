@@ -9,7 +9,7 @@
 #include "client/options.h"
 #include "client/record_json.h"
 #include "compiler/base/error.h"
-#include "server/fleet.h"
+#include "server/coordinator.h"
 #include "server/history.h"
 #include "server/server.h"
 #include "server/submission.h"
@@ -84,7 +84,7 @@ v1::Job submit(Connection& connection, v1::Workload workload, const v1::JobOptio
 
 void tune_on_server(const std::string& address, v1::Workload workload,
                     const v1::JobOptions& options, const TuneOptions& given) {
-  Connection connection(address);
+  Connection connection(address, given.log.credentials());
   v1::Job job = submit(connection, std::move(workload), options);
   if (given.detach) return fmt::print("{}\n", given.json ? json_of(job) : std::to_string(job.id()));
   catch_interrupts();
@@ -109,7 +109,7 @@ void require_fit(const v1::Hello& worker, v1::Job job) {
   }
   Fleet alone;
   alone.join(worker);
-  *job.mutable_conditions() = alone.match(options).value();
+  alone.bind(job);
   task_setups(job);
 }
 
@@ -129,10 +129,21 @@ void tune_embedded(v1::Workload workload, const v1::JobOptions& options, const T
     if (worker.has_stopped(1ms)) return worker.finish(Order::stop);
   }
   const int64_t id = submit(connection, std::move(workload), options).id();
-  const v1::Job job =
-      follow_job(connection, id, [&] { return is_interrupted() || worker.has_stopped(); });
+  // Why the one worker is set aside; empty while it is not.
+  const auto complaint = [&] {
+    const std::vector<v1::Worker> workers = server->coordinator().fleet().workers();
+    return workers.empty() ? "" : workers.front().message();
+  };
+  const v1::Job job = follow_job(connection, id, [&] {
+    return is_interrupted() || worker.has_stopped() || !complaint().empty();
+  });
+  const std::string fault = complaint();
   worker.finish(Order::stop);
   if (has_ended(job)) return report_job(job, given.json);
+  if (!fault.empty()) {
+    throw std::runtime_error(fmt::format(
+        "the device is not fit to measure; {}\nThe same command resumes job {}", fault, id));
+  }
   throw std::runtime_error(fmt::format("interrupted; the same command resumes job {}", id));
 }
 

@@ -4,16 +4,11 @@
 
 #include "compiler/base/error.h"
 #include "server/history.h"
+#include "server/limits.h"
 #include "server/submission.h"
 #include "worker/notice.h"
 
 namespace opsmith {
-namespace {
-
-// Each has a thread, and a search in memory.
-constexpr size_t kMostUnfinishedJobs = 256;
-
-}  // namespace
 
 void Coordinator::resume_all() {
   const std::lock_guard lock(mutex_);
@@ -22,23 +17,24 @@ void Coordinator::resume_all() {
 
 v1::Job Coordinator::submit(v1::SubmitJobRequest request) {
   const std::string& request_id = request.request_id();
+  if (request_id.size() > kLongestRequestId) {
+    throw InputError(fmt::format("a request_id may hold {} bytes", kLongestRequestId));
+  }
+  std::unique_lock lock(mutex_);
+  // The workers may have changed since, so that the request would now be refused.
+  if (std::optional<v1::Job> job = repeated(request_id)) return *job;
+  lock.unlock();
   v1::Job job = plan_job(std::move(*request.mutable_workload()), request.options());
-  if (const std::optional<v1::Conditions> conditions = fleet_.match(job.options())) {
-    *job.mutable_conditions() = *conditions;
-    task_setups(job);
-  }
+  if (fleet_.bind(job)) task_setups(job);
 
-  const std::lock_guard lock(mutex_);
-  if (const std::optional<int64_t> id = log_.job_of_request(request_id)) {
-    return start(*log_.job(*id));
-  }
+  lock.lock();
+  if (std::optional<v1::Job> job = repeated(request_id)) return *job;
   std::erase_if(runners_, [](const auto& entry) { return entry.second->is_done(); });
   if (std::optional<v1::Job> twin = unfinished_twin(job)) {
     job = std::move(*twin);
   } else if (runners_.size() >= kMostUnfinishedJobs) {
-    throw std::runtime_error(
-        fmt::format("the coordinator already has {} unfinished jobs; wait for "
-                    "one, or cancel one",
+    throw LimitError(
+        fmt::format("the coordinator already has {} unfinished jobs; wait for one, or cancel one",
                     kMostUnfinishedJobs));
   } else {
     job.set_id(log_.add_job(job));
@@ -47,12 +43,18 @@ v1::Job Coordinator::submit(v1::SubmitJobRequest request) {
   return start(job);
 }
 
+std::optional<v1::Job> Coordinator::repeated(const std::string& request_id) {
+  const std::optional<int64_t> id = log_.job_of_request(request_id);
+  return id ? std::optional(start(*log_.job(*id))) : std::nullopt;
+}
+
 std::optional<v1::Job> Coordinator::unfinished_twin(const v1::Job& job) {
   for (const int64_t id : log_.job_ids(true)) {
     const v1::Job other = *log_.job(id);
     const bool both_bound = job.has_conditions() && other.has_conditions();
-    if (!is_same_work(job, other) || (both_bound && job.conditions() != other.conditions()))
-      continue;
+    const bool same_workers =
+        job.conditions() == other.conditions() && job.worker_target() == other.worker_target();
+    if (!is_same_work(job, other) || (both_bound && !same_workers)) continue;
     // One that failed because the log could not be written is still unfinished there.
     if (runners_.contains(id) && has_ended(runners_[id]->status())) {
       if (runners_[id]->is_done()) continue;
@@ -67,7 +69,8 @@ v1::Job Coordinator::start(const v1::Job& job) {
   if (has_ended(job)) return job;
   std::shared_ptr<JobRunner>& runner = runners_[job.id()];
   if (!runner) {
-    notice(fmt::format("job {} starts: {}", job.id(), job.name()));
+    notice("job_started", fmt::format("job {} starts: {}", job.id(), job.name()),
+           {{"job", job.id()}, {"trials", job.trials()}});
     runner = std::make_shared<JobRunner>(job, log_, fleet_);
   }
   return runner->status();
@@ -82,6 +85,13 @@ std::shared_ptr<JobRunner> Coordinator::runner(int64_t job) {
 std::optional<v1::Job> Coordinator::status(int64_t job, std::chrono::milliseconds wait) {
   if (const std::shared_ptr<JobRunner> running = runner(job)) return running->status(wait);
   return log_.job(job);
+}
+
+std::vector<v1::Job::State> Coordinator::job_states() {
+  const std::lock_guard lock(mutex_);
+  std::vector<v1::Job::State> states;
+  for (const auto& [id, runner] : runners_) states.push_back(runner->status().state());
+  return states;
 }
 
 void Coordinator::cancel(int64_t job) {

@@ -25,11 +25,17 @@ void set_state(v1::Job& job, v1::Job::State state, const std::string& message = 
   job.set_message(valid_utf8(message));
 }
 
-void set_waiting(v1::Job& job, const std::string& target, const std::string& device, int threads) {
+void set_waiting(v1::Job& job, const Fleet& fleet) {
+  const bool bound = job.has_conditions();
+  const std::string& target = bound ? job.conditions().target() : job.options().target();
+  const std::string& device = bound ? job.conditions().device() : job.options().device_model();
+  const int threads = bound ? job.conditions().threads() : job.options().threads();
+  const int64_t aside = std::ranges::count(fleet.workers(), kSetAside, &v1::Worker::state);
   set_state(job, v1::Job::WAITING,
-            fmt::format("waiting for a worker for {}{}{}", target,
+            fmt::format("waiting for a worker for {}{}{}{}", target,
                         device.empty() ? "" : fmt::format(" on '{}'", device),
-                        threads > 1 ? fmt::format(" with {} threads", threads) : ""));
+                        threads > 1 ? fmt::format(" with {} threads", threads) : "",
+                        aside > 0 ? fmt::format(" ({} set aside)", aside) : ""));
 }
 
 }  // namespace
@@ -71,20 +77,22 @@ void JobRunner::run(v1::Job job) {
     set_state(job, v1::Job::FAILED, error.what());
   }
   if (has_ended(job)) {
-    notice(fmt::format("job {} is {} after {} trials. {}", job.id(),
-                       v1::Job::State_Name(job.state()), job.trials(), job.message()));
+    const std::string state = state_name(job.state());
+    (job.state() == v1::Job::FAILED ? warn : notice)(
+        "job_ended",
+        fmt::format("job {} is {} after {} trials. {}", job.id(), state, job.trials(),
+                    job.message()),
+        {{"job", job.id()}, {"state", state}, {"trials", job.trials()}});
   }
   show(job);
 }
 
 void JobRunner::bind(v1::Job& job) {
   while (!job.has_conditions() && goes_on()) {
-    if (const std::optional<v1::Conditions> conditions = fleet_.match(job.options())) {
-      *job.mutable_conditions() = *conditions;
+    if (fleet_.bind(job)) {
       log_.save_job(job);
     } else {
-      set_waiting(job, job.options().target(), job.options().device_model(),
-                  job.options().threads());
+      set_waiting(job, fleet_);
       show(job);
       std::this_thread::sleep_for(kTick);
     }
@@ -92,7 +100,6 @@ void JobRunner::bind(v1::Job& job) {
 }
 
 void JobRunner::search(v1::Job& job) {
-  const v1::Conditions conditions = job.conditions();
   Turns cores = Turns::of_cores();
   Clock::time_point counted_until = Clock::now();
   std::shared_lock turn(cores);
@@ -101,11 +108,11 @@ void JobRunner::search(v1::Job& job) {
   // After each result, and only then, the search tops up. So with one worker it sees the same
   // sequence of events whatever the threads do, and a seed repeats.
   while (goes_on()) {
-    const int capacity = fleet_.capacity(conditions);
+    const int capacity = fleet_.capacity(job);
     const std::chrono::duration<double> step = Clock::now() - counted_until;
     counted_until = Clock::now();
     if (capacity == 0) {
-      set_waiting(job, conditions.target(), conditions.device(), conditions.threads());
+      set_waiting(job, fleet_);
     } else {
       set_state(job, v1::Job::RUNNING);
       job.set_seconds(job.seconds() + step.count());

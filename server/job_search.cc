@@ -66,7 +66,7 @@ bool JobSearch::top_up(int capacity) {
   while (under_way_.size() < capacity) {
     std::optional<Assignment> assignment = search_.next(job_.seconds());
     if (!assignment) break;
-    const uint64_t id = fleet_.offer(job_.id(), lease_for(*assignment));
+    const uint64_t id = fleet_.offer(job_, lease_for(*assignment));
     under_way_.emplace(id, std::move(*assignment));
   }
   if (!under_way_.empty()) return true;

@@ -9,6 +9,8 @@
 #include "opsmith/v1/log.grpc.pb.h"
 #include "opsmith/v1/work.grpc.pb.h"
 #include "server/coordinator.h"
+#include "server/gate.h"
+#include "server/limits.h"
 #include "server/submission.h"
 #include "store/text.h"
 #include "worker/notice.h"
@@ -27,7 +29,14 @@ using grpc::StatusCode;
 constexpr auto kTick = 100ms;
 // A status travels percent-encoded in metadata, of which clients take 8 KiB.
 constexpr size_t kLongestStatusBytes = 2400;
-constexpr int kLargestCapacity = 256;
+constexpr auto kSilenceTick = 250ms;
+// Of what a worker says about itself, and about a failure.
+constexpr size_t kLargestHelloBytes = 4096;
+constexpr size_t kLongestFailureBytes = 4096;
+
+std::string shortened(const std::string& text, size_t bytes) {
+  return text.size() <= bytes ? text : valid_utf8(text.substr(0, bytes));
+}
 
 class UnknownJob : public std::runtime_error {
  public:
@@ -35,14 +44,16 @@ class UnknownJob : public std::runtime_error {
 };
 
 Status answer(const std::function<void()>& handle) {
-  const auto status = [](StatusCode code, std::string_view message) {
-    return Status(code, valid_utf8(std::string(message.substr(0, kLongestStatusBytes))));
+  const auto status = [](StatusCode code, const std::string& message) {
+    return Status(code, valid_utf8(message.substr(0, kLongestStatusBytes)));
   };
   try {
     handle();
     return Status::OK;
   } catch (const UnknownJob& error) {
     return status(StatusCode::NOT_FOUND, error.what());
+  } catch (const LimitError& error) {
+    return status(StatusCode::RESOURCE_EXHAUSTED, error.what());
   } catch (const InputError& error) {
     return status(StatusCode::INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
@@ -61,18 +72,27 @@ class JobsService : public v1::Jobs::Service {
 
   Status SubmitJob(ServerContext* context, grpc::ServerReader<v1::SubmitJobRequest>* parts,
                    v1::Job* job) override {
-    return answer([&] {
+    size_t arrived = 0;
+    const Status status = answer([&] {
       v1::SubmitJobRequest request;
       parts->Read(&request);
       std::string& source = source_of(*request.mutable_workload());
       source += request.more_source();
       for (v1::SubmitJobRequest part; parts->Read(&part);) {
-        source += part.more_source();
-        if (source.size() <= kMostSourceBytes) continue;
-        throw InputError(fmt::format("a workload may hold {} MiB", kMostSourceBytes >> 20));
+        const std::string& more = part.more_source();
+        if (source.size() + more.size() > kMostSourceBytes) {
+          throw InputError(fmt::format("a workload may hold {} MiB", kMostSourceBytes >> 20));
+        }
+        arrived += more.size();
+        if ((arriving_bytes_ += more.size()) > kMostArrivingBytes) {
+          throw LimitError("too many large workloads are arriving at once; try again");
+        }
+        source += more;
       }
       if (!context->IsCancelled()) *job = coordinator_.submit(std::move(request));
     });
+    arriving_bytes_ -= arrived;
+    return status;
   }
 
   Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request,
@@ -122,6 +142,7 @@ class JobsService : public v1::Jobs::Service {
   }
 
   Coordinator& coordinator_;
+  std::atomic<size_t> arriving_bytes_ = 0;
 };
 
 class LogService : public v1::Log::Service {
@@ -163,25 +184,34 @@ class WorkService : public v1::Work::Service {
           fmt::format("it is opsmith {}, and the coordinator is {}", hello.version(), version())};
     }
     if (hello.device().empty() || hello.threads() < 1 || hello.capacity() < 1 ||
-        hello.capacity() > kLargestCapacity) {
+        hello.capacity() > kLargestCapacity || hello.ByteSizeLong() > kLargestHelloBytes) {
       return {StatusCode::FAILED_PRECONDITION, "its device, threads or capacity make no sense"};
     }
-    const int64_t worker = fleet_.join(hello);
-    notice(fmt::format("worker {} joins: {}, {}, {}", worker, hello.name(), hello.target(),
-                       hello.device()));
-    serve(*context, *stream, worker);
-    fleet_.leave(worker);
-    notice(fmt::format("worker {} is gone", worker));
-    return Status::OK;
+    return answer([&] {
+      const int64_t worker = fleet_.join(hello);
+      notice("worker_joined",
+             fmt::format("worker {} joins: {}, {}, {}", worker, hello.name(), hello.target(),
+                         hello.device()),
+             {{"worker", worker},
+              {"name", hello.name()},
+              {"target", hello.target()},
+              {"device", hello.device()}});
+      serve(*context, *stream, worker);
+      notice("worker_left", fmt::format("worker {} is gone", worker), {{"worker", worker}});
+    });
   }
 
  private:
   void serve(ServerContext& context, Stream& stream, int64_t worker) {
     std::atomic<Clock::time_point> last_heard = Clock::now();
-    const std::jthread writer([&](const std::stop_token& stop) {
+    std::jthread writer([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
-        if (Clock::now() - last_heard.load() > silence_limit_) return context.TryCancel();
-        if (std::optional<v1::Lease> lease = fleet_.next_lease(worker, kTick / 4)) {
+        if (Clock::now() - last_heard.load() > silence_limit_) {
+          warn("worker_silent", fmt::format("worker {} has fallen silent", worker),
+               {{"worker", worker}});
+          return context.TryCancel();
+        }
+        if (std::optional<v1::Lease> lease = fleet_.next_lease(worker, kSilenceTick)) {
           v1::CoordinatorMessage message;
           *message.mutable_lease() = std::move(*lease);
           if (!stream.Write(message)) return context.TryCancel();
@@ -189,9 +219,14 @@ class WorkService : public v1::Work::Service {
       }
     });
     for (v1::WorkerMessage message; stream.Read(&message); last_heard = Clock::now()) {
-      if (message.has_result()) fleet_.complete(worker, message.result());
       if (message.heartbeat().draining()) fleet_.drain(worker);
+      if (!message.has_result()) continue;
+      v1::Result& result = *message.mutable_result();
+      result.set_message(shortened(result.message(), kLongestFailureBytes));
+      fleet_.complete(worker, std::move(result));
     }
+    writer.request_stop();
+    fleet_.leave(worker);
   }
 
   Fleet& fleet_;
@@ -213,8 +248,7 @@ struct Server::State {
 };
 
 Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) {
-  // Whatever gRPC would print by itself, it also reports to the caller.
-  gpr_set_log_function([](gpr_log_func_args*) {});
+  silence_grpc();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -223,8 +257,11 @@ Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(op
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepaliveMilliseconds / 2);
+  builder.SetMaxReceiveMessageSize(kMostMessageBytes);
   if (!options.listen.empty()) {
-    builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &state_->port);
+    builder.AddListeningPort(options.listen,
+                             make_gate(options.access, state_->coordinator.refused_calls()),
+                             &state_->port);
   }
   builder.RegisterService(&state_->jobs)
       .RegisterService(&state_->log)

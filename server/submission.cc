@@ -6,6 +6,7 @@
 #include "compiler/base/error.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/graph/partition.h"
+#include "server/limits.h"
 #include "store/text.h"
 #include "tuner/cold_weights.h"
 #include "tuner/strategy.h"
@@ -55,6 +56,16 @@ void normalise(v1::JobOptions& options) {
   } else {
     options.clear_threads();
   }
+}
+
+void require_room(const std::string& task) {
+  int64_t bytes = 0;
+  const Task parsed = parse_task(task);
+  for (const Buffer& buffer : parsed.definition.buffers) bytes += buffer.type.bytes();
+  if (bytes <= kMostTaskBytes) return;
+  throw InputError(
+      fmt::format("a task's tensors may hold {} GiB, and those of this one hold {:.1f}: {}",
+                  kMostTaskBytes >> 30, bytes / 0x1p30, task));
 }
 
 bool has_cold_weights(const Partition& steps) {
@@ -109,6 +120,7 @@ v1::Job plan_job(v1::Workload workload, const v1::JobOptions& asked) {
   const Partition steps = partition(std::move(graph));
   for (const auto& [text, count] :
        distinct_tasks(steps, {options.ops().begin(), options.ops().end()})) {
+    require_room(text);
     v1::TaskProgress& task = *job.add_tasks();
     task.set_task(text);
     task.set_count(count);

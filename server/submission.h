@@ -5,9 +5,6 @@
 
 namespace opsmith {
 
-// The most that a submitted workload's source may hold.
-constexpr size_t kMostSourceBytes = 256 << 20;
-
 v1::Workload to_message(const Workload& workload);
 // The expression, text or model. Throws InputError if there is none.
 std::string& source_of(v1::Workload& workload);

@@ -102,6 +102,12 @@ void update_job(LogFile& file, int64_t id, const v1::Job& job) {
 
 bool has_ended(const v1::Job& job) { return job.state() >= v1::Job::DONE; }
 
+std::string state_name(v1::Job::State state) {
+  std::string name = v1::Job::State_Name(state);
+  std::ranges::transform(name, name.begin(), ::tolower);
+  return name;
+}
+
 bool operator==(const v1::Conditions& a, const v1::Conditions& b) {
   return a.target() == b.target() && a.device() == b.device() && a.threads() == b.threads() &&
          a.tf32() == b.tf32() && a.cold_weights() == b.cold_weights();
@@ -168,6 +174,7 @@ void Log::add_trial(const v1::Trial& trial, double job_seconds) {
     file_->insert(file_->add_series(trial.task(), trial.conditions()), trial);
     file_->run("UPDATE jobs SET seconds = ? WHERE id = ?", job_seconds, trial.job());
   });
+  ++written_.trials[trial.status()];
 }
 
 void Log::publish(const std::vector<v1::Best>& winners) {
@@ -196,6 +203,12 @@ int64_t Log::add_job(const v1::Job& job) {
 void Log::save_job(const v1::Job& job) {
   const std::lock_guard lock(mutex_);
   file_->write([&] { update_job(*file_, job.id(), job); });
+  if (has_ended(job)) ++written_.ended_jobs[job.state()];
+}
+
+Log::Written Log::written() {
+  const std::lock_guard lock(mutex_);
+  return written_;
 }
 
 std::optional<v1::Job> Log::job(int64_t id) {
@@ -208,7 +221,17 @@ std::optional<v1::Job> Log::job(int64_t id) {
   }
   job.set_id(id);
   job.set_seconds(row.getColumn(1).getDouble());
+  // The record is not rewritten for each trial.
+  if (!has_ended(job)) {
+    job.set_trials(*file_->number("SELECT count(*) FROM measurements WHERE job = ?", id));
+  }
   return job;
+}
+
+std::vector<v1::Job> Log::jobs() {
+  std::vector<v1::Job> all;
+  for (const int64_t id : job_ids(false)) all.push_back(*job(id));
+  return all;
 }
 
 std::vector<int64_t> Log::job_ids(bool unfinished_only) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,6 +23,8 @@ class LogSource {
   virtual std::vector<v1::Best> best(const v1::Filter& filter) = 0;
   // Oldest first, and never all in memory.
   virtual void trials(const v1::Filter& filter, const TrialVisitor& visit) = 0;
+  // Oldest first. An export has none.
+  virtual std::vector<v1::Job> jobs() { return {}; }
 };
 
 // The tuning log. Safe to use from several threads. A write is committed when it returns, and one
@@ -37,6 +40,7 @@ class Log : public LogSource {
 
   std::vector<v1::Best> best(const v1::Filter& filter) override;
   void trials(const v1::Filter& filter, const TrialVisitor& visit) override;
+  std::vector<v1::Job> jobs() override;
   // The latest trials of a task under exactly these conditions, oldest first.
   std::vector<v1::Trial> latest_trials(const std::string& task, const v1::Conditions& conditions,
                                        int64_t most);
@@ -63,12 +67,23 @@ class Log : public LogSource {
   // InputError for a malformed record.
   Merged merge(LogSource& source);
 
+  // What `add_trial` and `save_job` have committed since the log was opened.
+  struct Written {
+    // By status.
+    std::map<std::string, int64_t> trials;
+    std::map<v1::Job::State, int64_t> ended_jobs;
+  };
+  Written written();
+
  private:
   std::mutex mutex_;
+  Written written_;
   std::unique_ptr<LogFile> file_;
 };
 
 bool has_ended(const v1::Job& job);
+// "running", "done" and so on.
+std::string state_name(v1::Job::State state);
 bool operator==(const v1::Conditions& a, const v1::Conditions& b);
 
 }  // namespace opsmith

@@ -10,6 +10,7 @@ constexpr const char* kWrongResult = "wrong_result";
 constexpr const char* kBaselineError = "baseline_error";
 constexpr const char* kCrash = "crash";
 constexpr const char* kTimeout = "timeout";
+constexpr const char* kOutOfMemory = "out_of_memory";
 constexpr const char* kDeviceFault = "device_fault";
 constexpr const char* kInvalidTime = "invalid_time";
 constexpr const char* kWorkerLost = "worker_lost";

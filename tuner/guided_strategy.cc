@@ -18,6 +18,9 @@ constexpr size_t kMostExamples = 1200;
 // The brood is smaller where a schedule has many kernels, and so is slow to make.
 constexpr size_t kBrood = 40;
 constexpr size_t kSmallBrood = 12;
+// A large fleet wants proposals quickly. For each this many trials under way, a brood serves one
+// more.
+constexpr size_t kTrialsForASharedBrood = 32;
 constexpr size_t kMostProspects = 192;
 constexpr size_t kElite = 24;
 constexpr int kLeastDifference = 2;
@@ -40,6 +43,7 @@ struct Prospect {
 struct ArmState {
   int proposals = 0;
   int model_version = 0;
+  size_t proposals_since_brood = 0;
   // What this version of the model has proposed.
   std::vector<PointPtr> chosen;
   // Most promising first.
@@ -72,11 +76,15 @@ class GuidedStrategy : public Strategy {
   explicit GuidedStrategy(StrategyContext context)
       : context_(std::move(context)), best_us_(context_.definitions.size(), kFailed) {}
 
-  void learn(int task, const Timed& result) override { unread_.emplace_back(task, result); }
+  void learn(int task, const Timed& result) override {
+    unread_.emplace_back(task, result);
+    under_way_ -= under_way_ > 0;
+  }
 
   PointPtr propose(Arm& arm, const std::vector<Config>& hints, Random& random) override {
     ArmState& state = arms_[&arm];
     const int turn = state.proposals++;
+    ++under_way_;
     for (size_t at = 0; turn < kHintsTriedFirst && at < hints.size(); ++at) {
       if (PointPtr point = arm.untried(hints[at])) return point;
     }
@@ -90,7 +98,11 @@ class GuidedStrategy : public Strategy {
     }
     if (PointPtr point = move == Move::descend ? descend(arm, state, random) : nullptr)
       return point;
-    admit(arm, brood(arm, state, hints, random), state.prospects);
+    if (++state.proposals_since_brood > under_way_ / kTrialsForASharedBrood ||
+        state.prospects.size() < kElite) {
+      state.proposals_since_brood = 0;
+      admit(arm, brood(arm, state, hints, random), state.prospects);
+    }
     return take_best(arm, state, state.prospects);
   }
 
@@ -115,7 +127,9 @@ class GuidedStrategy : public Strategy {
   }
 
   void train_if_due(Random& random) {
-    if (unread_.size() < std::clamp(own_examples_ / 16, kFewestExamples, kLongestInterval)) return;
+    const size_t interval = std::clamp(own_examples_ / 16, kFewestExamples, kLongestInterval);
+    const bool large_fleet = model_ && under_way_ > kTrialsForASharedBrood;
+    if (unread_.size() < (large_fleet ? std::max(interval, under_way_) : interval)) return;
     read_results();
     own_examples_ = std::ranges::count_if(
         examples_, [&](const Example& example) { return example.task < context_.own_tasks; });
@@ -224,6 +238,8 @@ class GuidedStrategy : public Strategy {
   std::vector<std::pair<int, Timed>> unread_;
   std::vector<Example> examples_;
   size_t own_examples_ = 0;
+  // Proposals whose times have not come.
+  size_t under_way_ = 0;
   std::optional<CostModel> model_;
   int model_version_ = 0;
   std::map<const Arm*, ArmState> arms_;

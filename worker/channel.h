@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "worker/credentials.h"
+
 namespace grpc {
 class Channel;
 }
@@ -23,6 +25,9 @@ struct HostPort {
 HostPort parse_address(const std::string& text, const std::string& option);
 
 // Connects when it is first used, and again within seconds after a loss.
-Channel open_channel(const std::string& address);
+Channel open_channel(const std::string& address, const Credentials& credentials = {});
+
+// Keeps gRPC from printing by itself what it also reports to its caller.
+void silence_grpc();
 
 }  // namespace opsmith

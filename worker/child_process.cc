@@ -9,6 +9,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <system_error>
 
 #include "store/text.h"
@@ -65,6 +66,13 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command)
 
 ChildProcess::~ChildProcess() {
   if (id_ != 0) end();
+}
+
+int64_t ChildProcess::resident_bytes() const {
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream(fmt::format("/proc/{}/statm", id_)) >> mapped_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
 std::string ChildProcess::end() {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ class ChildProcess {
   ~ChildProcess();
 
   int socket() const { return socket_.get(); }
+  int64_t resident_bytes() const;
   // Kills it if need be. Returns how it ended, with the last of what it printed.
   std::string end();
 

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "compiler/base/error.h"
+#include "compiler/base/file.h"
 #include "opsmith/v1/work.grpc.pb.h"
 #include "store/text.h"
 #include "worker/notice.h"
@@ -59,7 +60,7 @@ grpc::Status run_session(v1::Work::Stub& stub, Supervisor& supervisor,
   grpc::ClientContext context;
   const std::unique_ptr<Stream> stream = stub.Join(&context);
   joined = stream->Write(greeting(supervisor));
-  if (joined) notice("connected to the coordinator");
+  if (joined) notice("connected", "connected to the coordinator");
   std::atomic<bool> ended = false;
   std::jthread reader([&] {
     for (v1::CoordinatorMessage message; stream->Read(&message);) {
@@ -83,6 +84,27 @@ grpc::Status run_session(v1::Work::Stub& stub, Supervisor& supervisor,
   return stream->Finish();
 }
 
+bool is_refusal(grpc::StatusCode code) {
+  return code == grpc::FAILED_PRECONDITION || code == grpc::UNAUTHENTICATED ||
+         code == grpc::PERMISSION_DENIED;
+}
+
+std::shared_ptr<grpc::ChannelCredentials> channel_credentials(const Credentials& credentials) {
+  const TlsFiles& tls = credentials.tls;
+  tls.check();
+  if (tls.ca.empty()) {
+    if (credentials.token.empty() && tls.certificate.empty()) {
+      return grpc::InsecureChannelCredentials();
+    }
+    throw InputError(
+        "a token or a certificate travels only over TLS: give --tls-ca or OPSMITH_TLS_CA");
+  }
+  const auto text = [](const std::string& file) { return file.empty() ? "" : read_file(file); };
+  const auto secure = grpc::SslCredentials({text(tls.ca), text(tls.key), text(tls.certificate)});
+  if (credentials.token.empty()) return secure;
+  return grpc::CompositeChannelCredentials(secure, grpc::AccessTokenCredentials(credentials.token));
+}
+
 }  // namespace
 
 void run_daemon(const Channel& channel, Supervisor& supervisor, const std::atomic<Order>& order) {
@@ -92,11 +114,12 @@ void run_daemon(const Channel& channel, Supervisor& supervisor, const std::atomi
     const grpc::Status status = run_session(*stub, supervisor, order, joined);
     // The coordinator has given these leases to others.
     supervisor.clear();
-    if (status.error_code() == grpc::StatusCode::FAILED_PRECONDITION) {
+    if (is_refusal(status.error_code())) {
       throw std::runtime_error("the coordinator refused this worker: " + status.error_message());
     }
     if (order != Order::work) return;
-    if (joined || first) notice("waiting for the coordinator: " + status.error_message());
+    if (joined || first)
+      warn("disconnected", "waiting for the coordinator: " + status.error_message());
     std::this_thread::sleep_for(kRetry);
   }
 }
@@ -114,7 +137,12 @@ HostPort parse_address(const std::string& text, const std::string& option) {
   throw InputError(fmt::format("{} takes HOST:PORT, not '{}'", option, text));
 }
 
-Channel open_channel(const std::string& address) {
+void silence_grpc() {
+  gpr_set_log_function([](gpr_log_func_args*) {});
+}
+
+Channel open_channel(const std::string& address, const Credentials& credentials) {
+  silence_grpc();
   parse_address(address, "--server");
   grpc::ChannelArguments arguments;
   // A coordinator is on the user's own network, whatever proxy is set for the web.
@@ -124,7 +152,7 @@ Channel open_channel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetMaxReceiveMessageSize(-1);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+  return grpc::CreateCustomChannel("dns:///" + address, channel_credentials(credentials),
                                    arguments);
 }
 

@@ -3,23 +3,51 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
 namespace opsmith {
 namespace {
 
-spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger created("opsmith", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    created.set_pattern("%Y-%m-%d %H:%M:%S %v");
-    created.set_level(spdlog::level::off);
-    return created;
-  }();
-  return instance;
+struct Output {
+  spdlog::logger logger{"opsmith", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
+  NoticeFormat format = NoticeFormat::text;
+};
+std::unique_ptr<Output> output;
+
+void write(spdlog::level::level_enum level, const char* event, std::string message,
+           const Fields& fields) {
+  if (!output) return;
+  if (output->format == NoticeFormat::text) {
+    // Names come from the network, and must not forge a line or steer a terminal.
+    std::ranges::replace_if(message, [](unsigned char byte) { return byte < ' '; }, ' ');
+    return output->logger.log(level, "{}", message);
+  }
+  nlohmann::ordered_json object = {{"event", event}, {"message", message}};
+  for (const auto& field : fields) {
+    std::visit([&](const auto& value) { object[field.first] = value; }, field.second);
+  }
+  // The pattern opens the object.
+  const std::string text = object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  output->logger.log(level, "{}", text.substr(1));
 }
 
 }  // namespace
 
-void notice(const std::string& event) { logger().info(event); }
+void notice(const char* event, const std::string& message, const Fields& fields) {
+  write(spdlog::level::info, event, message, fields);
+}
 
-void turn_on_notices() { logger().set_level(spdlog::level::info); }
+void warn(const char* event, const std::string& message, const Fields& fields) {
+  write(spdlog::level::warn, event, message, fields);
+}
+
+void turn_on_notices(NoticeFormat format) {
+  output = std::make_unique<Output>();
+  output->format = format;
+  if (format == NoticeFormat::text) return output->logger.set_pattern("%Y-%m-%d %H:%M:%S %v");
+  output->logger.set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v)",
+                             spdlog::pattern_time_type::utc);
+}
 
 }  // namespace opsmith

@@ -21,6 +21,8 @@ constexpr int kSilenceLimitSeconds = 120;
 constexpr double kPreparingFactor = 6;
 constexpr int kMostUnexplainedDeaths = 3;
 
+int64_t machine_mib() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20; }
+
 double limit_of(const v1::Lease& lease, Say phase) {
   if (phase == Say::running) return lease.run_limit_seconds();
   return lease.compile_limit_seconds() * (phase == Say::preparing ? kPreparingFactor : 1);
@@ -33,8 +35,10 @@ const char* words_for(Say phase) {
 
 }  // namespace
 
-Supervisor::Supervisor(std::vector<std::string> command)
-    : command_(std::move(command)), doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Supervisor::Supervisor(std::vector<std::string> command, int64_t most_mib)
+    : command_(std::move(command)),
+      most_mib_(most_mib > 0 ? most_mib : machine_mib() * 4 / 5),
+      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   child_.emplace(command_);
   pollfd ready = {child_->socket(), POLLIN};
   ::poll(&ready, 1, kSilenceLimitSeconds * 1000);
@@ -75,6 +79,9 @@ std::vector<v1::Result> Supervisor::poll() {
   ::poll(sources, std::size(sources), kTickMilliseconds);
   if (sources[0].revents != 0) {
     receive();
+  } else if (child_ && child_->resident_bytes() >> 20 > most_mib_) {
+    after_crash(status::kOutOfMemory,
+                fmt::format("it needed more than the worker's --max-memory of {} MiB", most_mib_));
   } else {
     count_time();
   }
@@ -98,7 +105,7 @@ void Supervisor::feed() {
 
 void Supervisor::receive() {
   const std::optional<Frame> frame = receive_frame(child_->socket());
-  if (!frame) return after_crash();
+  if (!frame) return after_crash(status::kCrash, child_->end());
   silent_seconds_ = 0;
   if (frame->say == Say::cannot) throw std::runtime_error(frame->body);
   if (frame->say == Say::retiring) return drop_child();
@@ -133,14 +140,13 @@ void Supervisor::count_time() {
     return drop_child();
   }
   silent_seconds_ = under_way || entries_.empty() ? 0 : silent_seconds_ + seconds;
-  if (silent_seconds_ > kSilenceLimitSeconds) after_crash();
+  if (silent_seconds_ > kSilenceLimitSeconds) after_crash(status::kCrash, child_->end());
 }
 
-void Supervisor::after_crash() {
-  const std::string cause = child_->end();
-  notice("the measuring process ended: " + cause);
+void Supervisor::after_crash(const char* status, const std::string& cause) {
+  warn("child_ended", "the measuring process ended: " + cause);
   if (!entries_.empty() && entries_.front().suspect && entries_.front().phase != Say::resting) {
-    fail(entries_.begin(), status::kCrash,
+    fail(entries_.begin(), status,
          fmt::format("while {}: {}", words_for(entries_.front().phase), cause));
     return drop_child();
   }

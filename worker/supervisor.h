@@ -15,8 +15,9 @@ namespace opsmith {
 // Such a failure costs only the lease that caused it. Only `submit` is for other threads.
 class Supervisor {
  public:
-  // Starts `command`, which must call `run_child`. Throws if the child has no device.
-  explicit Supervisor(std::vector<std::string> command);
+  // Starts `command`, which must call `run_child`. Throws if the child has no device. A child
+  // that holds more than `most_mib` of memory is killed; 0 means most of the machine's.
+  explicit Supervisor(std::vector<std::string> command, int64_t most_mib = 0);
 
   const v1::Hello& hello() const { return hello_; }
   void submit(v1::Lease lease);
@@ -38,11 +39,12 @@ class Supervisor {
   void feed();
   void receive();
   void count_time();
-  void after_crash();
+  void after_crash(const char* status, const std::string& cause);
   void fail(std::list<Entry>::iterator entry, const char* status, const std::string& message);
   void drop_child();
 
   std::vector<std::string> command_;
+  int64_t most_mib_;
   v1::Hello hello_;
   std::optional<ChildProcess> child_;
   std::list<Entry> entries_;

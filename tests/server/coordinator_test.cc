@@ -7,11 +7,14 @@
 
 #include "compiler/base/error.h"
 #include "compiler/base/temporary_folder.h"
+#include "server/limits.h"
+#include "server/metrics.h"
 
 namespace opsmith {
 namespace {
 
 using namespace std::chrono_literals;
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Pair;
@@ -138,16 +141,23 @@ TEST_F(CoordinatorTest, BadOptionsMakeNoJob) {
 
 TEST_F(CoordinatorTest, ImpossibleTimesAreRefusedAndTheSearchGoesOn) {
   const int64_t worker = join();
-  std::vector<double> times = {INFINITY, NAN, -1, 0, 10};
+  const std::vector<double> times = {10, 0, -1, NAN, INFINITY};
+  std::map<std::string, size_t> order;
   const v1::Job job =
       finish(coordinator->submit(request_for(12)).id(), worker, [&](const auto& lease) {
-        const double time_us = times.empty() ? 10 : times.back();
-        if (!times.empty()) times.pop_back();
-        return result_for(lease, time_us);
+        const size_t at = order.emplace(lease.schedules(0), order.size()).first->second;
+        return result_for(lease, at < times.size() ? times[at] : 10);
       });
   EXPECT_EQ(job.state(), v1::Job::DONE);
   EXPECT_EQ(job.tasks(0).best_us(), 10);
   EXPECT_THAT(logged_statuses(), ElementsAre(Pair("invalid_time", 4), Pair("ok", 8)));
+  EXPECT_THAT(metrics_text(*coordinator),
+              AllOf(HasSubstr("opsmith_trials_total{status=\"invalid_time\"} 4\n"),
+                    HasSubstr("opsmith_trials_total{status=\"ok\"} 8\n"),
+                    HasSubstr("opsmith_jobs_ended_total{state=\"done\"} 1\n"),
+                    HasSubstr("opsmith_jobs{state=\"running\"} 0\n"),
+                    HasSubstr("opsmith_workers{device=\"Chip\",state=\"idle\","
+                              "target=\"cpu:core-avx2\"} 1\n")));
 }
 
 TEST_F(CoordinatorTest, WhenEveryTrialFailsTheJobStopsEarlyWithTheCauses) {
@@ -212,6 +222,7 @@ TEST_F(CoordinatorTest, RepeatingARequestResumesItsJobAndAfterTheEndStartsAnothe
   wait_until(id, [](const v1::Job& job) { return job.trials() == 7; });
 
   restart();
+  EXPECT_EQ(coordinator->status(id)->trials(), 7);
   worker = join();
   v1::SubmitJobRequest request = request_for(20);
   request.set_request_id("once");
@@ -224,6 +235,8 @@ TEST_F(CoordinatorTest, RepeatingARequestResumesItsJobAndAfterTheEndStartsAnothe
   EXPECT_NE(next, id);
   EXPECT_GT(finish(next, worker).tasks(0).default_us(), 0);
   EXPECT_THAT(logged_statuses(), ElementsAre(Pair("ok", 40)));
+  join("Another");
+  EXPECT_EQ(coordinator->submit(request).id(), id);
 }
 
 TEST_F(CoordinatorTest, ACancelledJobIsNotResumed) {
@@ -237,18 +250,42 @@ TEST_F(CoordinatorTest, ACancelledJobIsNotResumed) {
   EXPECT_FALSE(coordinator->status(99));
 }
 
-TEST_F(CoordinatorTest, JobsTakeTurnsWithAWorker) {
-  const int64_t worker = join("Chip", 6);
-  v1::Lease lease;
-  *lease.mutable_conditions() = *fleet().match(coordinator->submit(request_for(1)).options());
-  finish(1, worker);
-  for (const char* job : {"7", "7", "7", "8", "8", "8"}) {
-    lease.set_task(job);
-    fleet().offer(std::stoi(job), lease);
+TEST_F(CoordinatorTest, ABrokenWorkerCostsNoTrialWhileAnotherIsThere) {
+  const int64_t broken = join();
+  const int64_t sound = join();
+  const int64_t id = coordinator->submit(request_for(30)).id();
+  while (!has_ended(*coordinator->status(id))) {
+    // It is the quicker, as one that fails at once would be.
+    while (const auto lease = fleet().next_lease(broken, 1ms)) {
+      fleet().complete(broken, result_for(*lease, -1));
+    }
+    if (const auto lease = fleet().next_lease(sound, 1ms))
+      fleet().complete(sound, result_for(*lease));
   }
-  std::string order;
-  for (int turn = 0; turn < 6; ++turn) order += take(worker).task();
-  EXPECT_EQ(order, "787878");
+  EXPECT_EQ(coordinator->status(id)->state(), v1::Job::DONE);
+  EXPECT_THAT(logged_statuses(), ElementsAre(Pair("ok", 30)));
+  EXPECT_EQ(fleet().workers()[0].state(), kSetAside);
+
+  fleet().leave(sound);
+  const int64_t next = coordinator->submit(request_for(5)).id();
+  EXPECT_EQ(wait_until(next, [](const v1::Job& job) { return !job.message().empty(); }).message(),
+            "waiting for a worker for cpu (1 set aside)");
+}
+
+TEST_F(CoordinatorTest, WhatIsPastALimitIsRefusedAndMakesNoJob) {
+  v1::SubmitJobRequest huge = request_for(1);
+  huge.mutable_workload()->set_expression("add(f32[2000,1000,1000], f32[2000,1000,1000])");
+  EXPECT_THAT([&] { coordinator->submit(huge); }, ThrowsMessage<InputError>(HasSubstr("16 GiB")));
+  v1::SubmitJobRequest wordy = request_for(1);
+  wordy.set_request_id(std::string(kLongestRequestId + 1, 'x'));
+  EXPECT_THROW(coordinator->submit(wordy), InputError);
+
+  for (int job = 1; job <= kMostUnfinishedJobs; ++job) coordinator->submit(request_for(job));
+  EXPECT_THROW(coordinator->submit(request_for(1000)), LimitError);
+  EXPECT_EQ(coordinator->log().job_ids(false).size(), kMostUnfinishedJobs);
+  for (int job = 1; job <= kMostUnfinishedJobs; ++job) coordinator->cancel(job);
+  coordinator->status(1, kPatience);
+  EXPECT_NO_THROW(coordinator->submit(request_for(1000)));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "tests/support/process.h"
 
@@ -66,6 +67,33 @@ class CommandTest : public testing::Test {
 
   TemporaryFolder folder;
   Words environment;
+};
+
+// A coordinator and workers as real processes, on loopback.
+class Served : public CommandTest {
+ protected:
+  // Kills the one that runs. The new one takes its port.
+  void serve(Words options = {}) {
+    coordinator = nullptr;
+    options.insert(options.begin(), {"serve", "--listen", address});
+    coordinator = start(options);
+    std::string said;
+    std::smatch match;
+    wait_until([&] {
+      said = coordinator->err();
+      if (said.starts_with("opsmith: ")) throw std::runtime_error(said);
+      return std::regex_search(said, match, std::regex("listening on (\\S+) with"));
+    });
+    use(match[1]);
+  }
+
+  void use(const std::string& server) {
+    address = server;
+    environment = {"OPSMITH_SERVER=" + address};
+  }
+
+  std::string address = "127.0.0.1:0";
+  std::unique_ptr<Process> coordinator;
 };
 
 }  // namespace opsmith

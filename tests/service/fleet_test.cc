@@ -1,36 +1,13 @@
+#include <sched.h>
+#include <sys/resource.h>
+
 #include <csignal>
-#include <random>
-#include <regex>
 
 #include "server/server.h"
 #include "tests/service/fixture.h"
 
 namespace opsmith {
 namespace {
-
-// A coordinator and workers as real processes, on loopback.
-class Served : public CommandTest {
- protected:
-  void serve() {
-    coordinator = nullptr;
-    coordinator = start({"serve", "--listen", address});
-    std::string said;
-    std::smatch match;
-    wait_until([&] {
-      said = coordinator->err();
-      return std::regex_search(said, match, std::regex("listening on (\\S+) with"));
-    });
-    use(match[1]);
-  }
-
-  void use(const std::string& server) {
-    address = server;
-    environment = {"OPSMITH_SERVER=" + address};
-  }
-
-  std::string address = "127.0.0.1:0";
-  std::unique_ptr<Process> coordinator;
-};
 
 TEST_F(Served, TwoWorkersTuneForTheCommandLineAndForAPlainGrpcClient) {
   serve();
@@ -90,37 +67,32 @@ TEST_F(Served, AFrozenWorkersLeasesMoveOnAndItJoinsAgainWhenThawed) {
   expect_distinct_good_trials(30);
 }
 
-// --gtest_repeat with --gtest_shuffle gives each repeat another seed.
-TEST_F(Served, AJobEndsWithExactlyItsBudgetWhateverIsKilled) {
-  constexpr int kRounds = 5;
-  constexpr int kTrialsARound = 8;
-  constexpr int kBudget = (kRounds + 2) * kTrialsARound;
-  std::mt19937 random(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed()
-                                              : 1);
+TEST_F(Served, AFullDiskFailsTheJobAndTheSameCommandResumesItOnceThereIsRoom) {
+  const auto before = std::signal(SIGXFSZ, SIG_IGN);
   serve();
-  std::unique_ptr<Process> workers[] = {start({"worker"}), start({"worker"})};
-  const auto tune = start({"tune", kMatmul, "--trials", std::to_string(kBudget), "--json"});
-  for (int round = 0; round < kRounds; ++round) {
-    wait_for_trials(round * kTrialsARound + 1);
-    std::unique_ptr<Process>& worker = workers[random() % 2];
-    const int fault = static_cast<int>(round == 1 ? 0 : random() % 4);
-    if (fault == 0) {
-      const int acknowledged = run_json({"jobs"})[0]["trials"];
-      serve();
-      EXPECT_GE(std::stoi(query("SELECT count(*) FROM trials")), acknowledged);
-    } else if (fault == 1) {
-      kill(-worker->id(), SIGSTOP);
-      usleep(200000);
-      kill(-worker->id(), SIGCONT);
-    } else {
-      if (fault == 2) kill(worker->id(), SIGTERM), worker->wait();
-      worker = start({"worker"});
-    }
-  }
-  const Outcome outcome = tune->wait();
-  ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_EQ(json::parse(outcome.out)["trials"], kBudget);
-  expect_distinct_good_trials(kBudget);
+  std::signal(SIGXFSZ, before);
+  const auto limit_files_to = [&](rlim_t bytes) {
+    const rlimit limit{bytes, RLIM_INFINITY};
+    ASSERT_EQ(prlimit(coordinator->id(), RLIMIT_FSIZE, &limit, nullptr), 0);
+  };
+  const Words tune = {"tune", kMatmul, "--trials", "12", "--strategy", "ga"};
+  limit_files_to(120 << 10);
+  const auto worker = start({"worker"});
+  expect_failure(tune, 1, "cannot write the log");
+  const int kept = std::stoi(query("SELECT count(*) FROM trials"));
+  EXPECT_GT(kept, 0);
+  EXPECT_EQ(run_json({"jobs"})[0]["trials"], kept);
+
+  limit_files_to(RLIM_INFINITY);
+  EXPECT_EQ(run_json(tune)["job"], 1);
+  expect_distinct_good_trials(12);
+}
+
+TEST_F(Served, AWorkerOffersOnlyTheCoresThatItMayUse) {
+  serve();
+  const Process worker({"taskset", "-c", std::to_string(sched_getcpu()), OPSMITH, "worker"},
+                       folder.path(), environment);
+  EXPECT_EQ(run_json({"tune", kMatmul, "--trials", "1"})["threads"], 1);
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ class Supervised : public WithOwnTurns, public testing::WithParamInterface<const
     return static_cast<pid_t>(result.times_us(0));
   }
 
-  Supervisor supervisor{{FAULTY_CHILD, GetParam()}};
+  Supervisor supervisor{{FAULTY_CHILD, GetParam()}, 256};
   uint64_t leases = 0;
 };
 INSTANTIATE_TEST_SUITE_P(Worker, Supervised, testing::Values("cpu", "gpu"),
@@ -84,6 +84,12 @@ TEST_P(Supervised, AHangCostsOnlyItsOwnLeaseAndNamesTheOptionToRaise) {
   const auto results = run({"good", "hang", "good", "hang the compiler", "good"});
   ASSERT_THAT(statuses(results), ElementsAre("ok", "timeout", "ok", "timeout", "ok"));
   EXPECT_THAT(results[1].message(), HasSubstr("--timeout"));
+}
+
+TEST_P(Supervised, TooMuchMemoryCostsOnlyItsOwnLeaseAndNamesTheOptionToRaise) {
+  const auto results = run({"good", "hoard", "good"});
+  ASSERT_THAT(statuses(results), ElementsAre("ok", "out_of_memory", "ok"));
+  EXPECT_THAT(results[1].message(), HasSubstr("--max-memory of 256 MiB"));
 }
 
 TEST_P(Supervised, AfterADeviceFaultTheNextLeaseRunsInANewProcess) {

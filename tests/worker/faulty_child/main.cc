@@ -1,6 +1,7 @@
 // A worker's child that does what each lease's task says, and reports its process id as the time.
 // Its argument is "cpu", "gpu", or anything else for a device that is missing.
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -37,6 +38,11 @@ class FaultyMeasurer : public Measurer {
   static v1::Result run(const std::string& act) {
     if (act == "crash") raise(SIGSEGV);
     if (act == "hang") pause();
+    if (act == "hoard") {
+      mmap(nullptr, 300 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
+           -1, 0);
+      pause();
+    }
     if (act == "fault") throw LeaseFailure(status::kDeviceFault, "illegal address");
     if (act == "interrupt") kill(getpid(), SIGINT);
     v1::Result result;
