@@ -13,6 +13,8 @@ namespace {
 
 using Kind = Syntax::Kind;
 
+bool orders(std::string_view infix) { return infix.starts_with('<') || infix.starts_with('>'); }
+
 class Parser {
  public:
   explicit Parser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
@@ -194,6 +196,9 @@ class Parser {
     while (at(peek().text) && precedence_of(peek().text) >= level) {
       const std::string& infix = take().text;
       Syntax right = climb(precedence_of(infix) + 1);
+      if (orders(infix) && at(peek().text) && orders(peek().text)) {
+        fail_at(peek().span, "comparisons do not chain; write 0 <= i and i < 4");
+      }
       left = node(Kind::infix, infix, operands(std::move(left), std::move(right)), start);
     }
     if (at("else")) fail_at(peek().span, "'else' must directly follow a read: x[i - 1] else 0");

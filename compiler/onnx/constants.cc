@@ -50,6 +50,20 @@ Results size(const NodeView& node, GraphBuilder& build) {
   return {build.reshape(build.integers({build.type(node.input(0)).elements()}), {})};
 }
 
+// The TorchScript exporter counts elements with it. Kernels have no product reduction.
+Results product_of_extents(const NodeView& node, GraphBuilder& build) {
+  const int extents = node.input(0);
+  if (build.dtype(extents) != DType::i64 || build.rank(extents) != 1 || !build.known(extents) ||
+      node.integer("noop_with_empty_axes", 0) != 0) {
+    build.refuse("only the product of a shape's extents is supported");
+  }
+  node.axes(node.attribute_or_input("axes").value_or(Integers{}), 1);
+  uint64_t product = 1;
+  for (const int64_t extent : node.integers_input(0)) product *= extent;
+  const int result = build.integers({static_cast<int64_t>(product)});
+  return {node.integer("keepdims", 1) != 0 ? result : build.reshape(result, {})};
+}
+
 Results range(const NodeView& node, GraphBuilder& build) {
   const OnnxElement stash{node.integer("stash_type", 1)};
   if (stash.dtype() != DType::f32) build.refuse("stash_type={} is not supported", stash.name());
@@ -88,6 +102,7 @@ std::vector<Translation> constant_translations() {
       {"Constant", 0, {"value", "value_float", "value_floats", "value_int", "value_ints"}, literal},
       {"ConstantOfShape", 1, {"value"}, constant_of_shape},
       {"Range", 3, {"stash_type"}, range},
+      {"ReduceProd", 2, {"axes", "keepdims", "noop_with_empty_axes"}, product_of_extents},
       {"Shape", 1, {"start", "end"}, shape},
       {"Size", 1, {}, size},
   };

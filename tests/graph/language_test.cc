@@ -106,6 +106,7 @@ TEST(Language, GivesOneErrorForEachMistake) {
            {"y[i:4] = n[i] * 0.5", "0.5 is not a value of i32"},
            {"y[i:4] = x[i] * (1 / 4)", "floors to 0"},
            {"y[i:4] = x[i / 0]", "only by a positive number"},
+           {"y[i:4] = select(0 < i < 3, x[i], 0)", "comparisons do not chain"},
            {"y[i:4] = f32(x[i - 1]) else 0", "'else' must directly follow a read"},
            {"y[i:4] = x[i - 1] else n[i]", "this is i32, but x is f32[4]"},
            {"y[i:4] = sqr(x[i])", "did you mean 'sqrt'?"},

@@ -226,6 +226,12 @@ void add_shapes(std::vector<Sample>& all) {
                    {"Reshape", {"x", "shape"}}}},
                  "f32[6,2]",
                  {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}});
+  all.push_back({"ProductOfExtents",
+                 {{{"x", "f32[2,3,4]"}},
+                  {},
+                  {{"Shape", {"x"}, {}, {"s"}}, {"ReduceProd", {"s"}, {{"keepdims", 0}}}}},
+                 "i64[]",
+                 {24}});
   all.push_back({"RangeAndConstantOfShape",
                  {{{"x", "i64[3]"}},
                   {},
