@@ -8,6 +8,7 @@
 #include "client/local_worker.h"
 #include "client/options.h"
 #include "compiler/base/error.h"
+#include "server/dashboard/dashboard.h"
 #include "server/server.h"
 #include "worker/child.h"
 #include "worker/notice.h"
@@ -33,6 +34,7 @@ struct NoticeOptions {
 
 struct ServeOptions {
   std::string listen = "127.0.0.1:7440";
+  std::string http;
   std::string log = LogOptions().path();
   TlsFiles tls;
   std::string client_tokens;
@@ -46,9 +48,18 @@ void serve(const ServeOptions& options) {
   const Access access(options.tls, read_tokens(options.client_tokens, "OPSMITH_CLIENT_TOKENS"),
                       read_tokens(options.worker_tokens, "OPSMITH_WORKER_TOKENS"));
   if (!options.insecure) access.require_safe(host, "--listen");
+  std::optional<HostPort> http;
+  if (!options.http.empty()) http = parse_address(options.http, "--http");
+  if (http && !options.insecure) access.require_safe(http->host, "--http");
   options.notices.turn_on();
   catch_interrupts();
   const Server server({.log = options.log, .listen = options.listen, .access = access});
+  std::optional<Dashboard> dashboard;
+  if (http) {
+    const std::string url =
+        dashboard.emplace(server.coordinator(), options.log, *http, access).url();
+    notice("dashboard", "the dashboard is at " + url, {{"url", url}});
+  }
   const std::string address = fmt::format("{}:{}", host, server.port());
   notice("listening", fmt::format("listening on {} with the log {}", address, options.log),
          {{"address", address}, {"log", options.log}});
@@ -90,6 +101,7 @@ void add_serve_command(Command& program) {
   Command command = program.subcommand("serve", "Run a coordinator for clients and workers");
   command.text("--listen", "HOST:PORT", options->listen,
                "Where to listen; port 0 takes a free one");
+  command.text("--http", "HOST:PORT", options->http, "Serve the dashboard and /metrics there too");
   command.text("--log", "FILE", options->log, "The tuning log, created if need be");
   command.text("--tls-cert", "FILE", options->tls.certificate, "Speak TLS, with this certificate");
   command.text("--tls-key", "FILE", options->tls.key, "That certificate's key");

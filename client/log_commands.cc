@@ -142,6 +142,13 @@ void add_log_commands(Command& program) {
   options->declare_filter(out);
   out.action([options] { export_log(*options->log.open(), options->filter(), options->exported); });
 
+  Command report = log.subcommand("report", "Write the dashboard's charts as one HTML file");
+  report.text("-o,--output", "FILE", options->exported.output, "Where to write (default: stdout)");
+  options->declare_filter(report);
+  report.action([options] {
+    write_report(*options->log.open(), options->filter(), options->exported.output);
+  });
+
   Command in = log.subcommand("merge", "Add other logs' records; repeating it adds nothing");
   in.arguments("SOURCE", options->sources, "Logs, or exported JSON lines");
   in.text("--log", "FILE", options->log.log, "The log to add to (default: opsmith.db)");

@@ -9,6 +9,7 @@
 
 #include "client/record_json.h"
 #include "compiler/base/error.h"
+#include "server/dashboard/report.h"
 #include "store/text.h"
 
 namespace opsmith {
@@ -113,16 +114,33 @@ bool is_database(const fs::path& path) {
   return start == kMagic;
 }
 
-void write_file(const fs::path& path, LogSource& source, const std::string& format,
-                bool best_only) {
-  if (format == "db") {
-    Log(path, Log::Access::write).merge(source);
-    return;
+// `write` makes a new file, which takes the output's place only once it is whole.
+void replace_file(const std::string& output, const std::function<void(const fs::path&)>& write) {
+  if (fs::exists(output) && (!fs::is_regular_file(output) || is_database(output))) {
+    throw InputError(fmt::format(
+        "{} is a database or no plain file, and is never overwritten; `log merge` adds to a log",
+        output));
   }
-  std::ofstream out(path);
-  if (!out) throw InputError(fmt::format("cannot write {}: {}", path.string(), strerror(errno)));
-  write_text(out, source, format == "csv", best_only);
-  if (!out.flush()) throw std::runtime_error(fmt::format("cannot write {}", path.string()));
+  const fs::path partial = fmt::format("{}.{}.partial", output, getpid());
+  try {
+    write(partial);
+    fs::rename(partial, output);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+    throw;
+  }
+}
+
+// To standard output if `output` is empty.
+void write_output(const std::string& output, const std::function<void(std::ostream&)>& write) {
+  if (output.empty()) return write(std::cout);
+  replace_file(output, [&](const fs::path& path) {
+    std::ofstream out(path);
+    if (!out) throw InputError(fmt::format("cannot write {}: {}", output, strerror(errno)));
+    write(out);
+    if (!out.flush()) throw std::runtime_error(fmt::format("cannot write {}", output));
+  });
 }
 
 }  // namespace
@@ -133,24 +151,18 @@ void export_log(LogSource& source, const v1::Filter& filter, const ExportOptions
   std::string format = options.format;
   if (format.empty() && output.extension() == ".csv") format = "csv";
   if (format.empty() && output.extension() == ".db") format = "db";
-  if (output.empty()) {
-    if (format == "db") throw InputError("--format db needs -o FILE");
-    return write_text(std::cout, selection, format == "csv", options.best_only);
+  if (format != "db") {
+    return write_output(output, [&](std::ostream& out) {
+      write_text(out, selection, format == "csv", options.best_only);
+    });
   }
-  if (fs::exists(output) && (!fs::is_regular_file(output) || is_database(output))) {
-    throw InputError(fmt::format(
-        "{} is a database or no plain file, and is never overwritten; `log merge` adds to a log",
-        options.output));
-  }
-  const fs::path partial = fmt::format("{}.{}.partial", options.output, getpid());
-  try {
-    write_file(partial, selection, format, options.best_only);
-    fs::rename(partial, output);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(partial, ignored);
-    throw;
-  }
+  if (output.empty()) throw InputError("--format db needs -o FILE");
+  replace_file(output,
+               [&](const fs::path& path) { Log(path, Log::Access::write).merge(selection); });
+}
+
+void write_report(LogSource& source, const v1::Filter& filter, const std::string& output) {
+  write_output(output, [&](std::ostream& out) { out << report_page(source, filter); });
 }
 
 std::unique_ptr<LogSource> open_exported(const fs::path& path) {

@@ -1,13 +1,6 @@
 #include "compiler/library/embedded.h"
 
-#define EMBED(name, path)                                                       \
-  asm(".pushsection .rodata\n"                                                  \
-      "opsmith_" #name ": .incbin \"" path                                      \
-      "\"\n"                                                                    \
-      "opsmith_" #name "_end: .popsection");                                    \
-  extern "C" __attribute__((visibility("hidden"))) const char opsmith_##name[], \
-      opsmith_##name##_end[];                                                   \
-  static std::string_view name##_bytes() { return {opsmith_##name, opsmith_##name##_end}; }
+#include "compiler/base/embed.h"
 
 EMBED(header, OPSMITH_ABI_HEADER)
 EMBED(runtime_x86_64, OPSMITH_PARTS "/runtime-x86_64.o")
