@@ -38,6 +38,8 @@ struct Prospect {
   PointPtr point;
   Features features;
   float speed = 0;
+  // It is known to differ enough from this many of the first that the model has chosen.
+  size_t unlike = 0;
 };
 
 struct ArmState {
@@ -59,11 +61,14 @@ struct Example {
   Features features;
 };
 
-int64_t differing_knobs(const Config& a, const Config& b) {
-  return std::ranges::count_if(a, [&](const auto& knob) {
-    const auto other = b.find(knob.first);
-    return other == b.end() || other->second != knob.second;
-  });
+bool differ_enough(const Config& a, const Config& b) {
+  int differences = 0;
+  for (const auto& [knob, value] : a) {
+    const auto other = b.find(knob);
+    differences += other == b.end() || other->second != value;
+    if (differences == kLeastDifference) return true;
+  }
+  return false;
 }
 
 size_t brood_size(const Arm& arm) {
@@ -213,21 +218,26 @@ class GuidedStrategy : public Strategy {
     if (prospects.size() > kMostProspects) prospects.resize(kMostProspects);
   }
 
+  // For new prospects, or a new model.
   void score(std::vector<Prospect>& prospects) const {
     std::vector<Features> features;
     for (const Prospect& prospect : prospects) features.push_back(prospect.features);
     const std::vector<float> speeds = model_->predict(features);
-    for (size_t at = 0; at < speeds.size(); ++at) prospects[at].speed = speeds[at];
+    for (size_t at = 0; at < speeds.size(); ++at) {
+      prospects[at].speed = speeds[at];
+      prospects[at].unlike = 0;
+    }
   }
 
   static PointPtr take_best(const Arm& arm, ArmState& state, std::vector<Prospect>& prospects) {
     std::erase_if(prospects, [&](const Prospect& old) { return arm.is_tried(*old.point); });
     if (prospects.empty()) return nullptr;
     // Until the model learns more, it would choose a crowd of near twins.
-    const auto is_novel = [&](const Prospect& prospect) {
-      return std::ranges::all_of(state.chosen, [&](const PointPtr& other) {
-        return differing_knobs(prospect.point->config, other->config) >= kLeastDifference;
-      });
+    const auto is_novel = [&](Prospect& prospect) {
+      for (size_t& at = prospect.unlike; at < state.chosen.size(); ++at) {
+        if (!differ_enough(prospect.point->config, state.chosen[at]->config)) return false;
+      }
+      return true;
     };
     const auto novel = std::ranges::find_if(prospects, is_novel);
     return state.chosen.emplace_back((novel == prospects.end() ? prospects.front() : *novel).point);

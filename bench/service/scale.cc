@@ -125,8 +125,18 @@ void simulate_worker(const std::string& address) {
   hello.set_device(conditions().device());
   hello.set_threads(conditions().threads());
   hello.set_capacity(kCapacity);
-  stream->Write(message);
-  for (v1::CoordinatorMessage order; stream->Read(&order); stream->Write(message)) {
+  std::mutex mutex;
+  const auto send = [&](const v1::WorkerMessage& outgoing) {
+    const std::lock_guard lock(mutex);
+    return stream->Write(outgoing);
+  };
+  send(message);
+  const std::jthread heart([&] {
+    v1::WorkerMessage beat;
+    beat.mutable_heartbeat();
+    while (send(beat)) std::this_thread::sleep_for(1s);
+  });
+  for (v1::CoordinatorMessage order; stream->Read(&order); send(message)) {
     std::this_thread::sleep_for(kTrial);
     v1::Result& result = *message.mutable_result() = {};
     result.set_lease(order.lease().id());
@@ -199,8 +209,9 @@ void measure(int logged_trials, const std::string& workload) {
                               folder.path())
                           .wait();
   const double seconds = seconds_since(start);
+  fmt::print(stderr, "{}", job.err);
   if (job.err.find(fmt::format("done: {} trials", kJobTrials)) == std::string::npos) {
-    throw std::runtime_error("the job did not spend its budget: " + job.err);
+    throw std::runtime_error("the job did not spend its budget");
   }
   fmt::print("{} workers, {} trials in {:.1f} s: {:.1f}% busy with trials\n", kWorkers, kJobTrials,
              seconds, 100 * kJobTrials * kTrial.count() / (kWorkers * seconds));
