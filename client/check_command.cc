@@ -83,7 +83,7 @@ class Checker {
         device_(device),
         cores_(open_device("cpu").target.threads),
         lanes_(device.emulated ? cores_ : 1) {
-    const Schedule baseline = default_schedule(task.definition, target);
+    const Schedule baseline = baseline_schedule(task.definition, target);
     parallel_for(lanes_.size(), cores_, [&](size_t lane) {
       const Suspect suspect(one_line(task.text));
       lanes_[lane].bench.emplace(task, baseline, target, device, kReferenceBudget);

@@ -9,6 +9,11 @@ Schedule default_schedule(const Definition& definition, const Target& target) {
   return spaces_for(definition, target).at(0).candidate({}).schedule;
 }
 
+Schedule baseline_schedule(const Definition& definition, const Target& target) {
+  const std::vector<Space> spaces = spaces_for(definition, target);
+  return std::ranges::find(spaces, "direct", &Space::name)->candidate({}).schedule;
+}
+
 std::vector<Candidate> random_candidates(const Space& space, int count, uint64_t seed,
                                          const Config& pinned) {
   constexpr int kMostFruitlessDraws = 400;

@@ -1,11 +1,9 @@
 #include <fmt/core.h>
 
-#include <list>
-#include <mutex>
-
+#include "compiler/base/cache.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/execute/bench.h"
-#include "schedules/space.h"
+#include "schedules/sample.h"
 #include "store/status.h"
 #include "tuner/playoff.h"
 #include "worker/measurer.h"
@@ -21,40 +19,6 @@ constexpr int64_t kCachedTensorBytes = 512 << 20;
 constexpr int64_t kCachedBenches = 64;
 
 using Code = std::shared_ptr<const CompiledTask>;
-
-// Keeps what was last used, up to a total weight. Safe to use from several threads.
-template <typename Value>
-class Cache {
- public:
-  explicit Cache(int64_t capacity) : room_(capacity) {}
-
-  template <typename Make>
-  std::shared_ptr<Value> get(const std::string& key, int64_t weight, const Make& make) {
-    std::unique_lock lock(mutex_);
-    if (const auto known = std::ranges::find(entries_, key, &Entry::key); known != entries_.end()) {
-      entries_.splice(entries_.begin(), entries_, known);
-      return known->value;
-    }
-    for (; room_ < weight && !entries_.empty(); entries_.pop_back())
-      room_ += entries_.back().weight;
-    lock.unlock();
-    std::shared_ptr<Value> value = make();
-    lock.lock();
-    room_ -= weight;
-    entries_.push_front({key, weight, value});
-    return value;
-  }
-
- private:
-  struct Entry {
-    std::string key;
-    int64_t weight;
-    std::shared_ptr<Value> value;
-  };
-  std::mutex mutex_;
-  std::list<Entry> entries_;
-  int64_t room_;
-};
 
 // Calls `step`, and gives what it throws a status.
 template <typename Step>
@@ -182,7 +146,7 @@ class DeviceMeasurer : public Measurer {
     int64_t bytes = kCachedTensorBytes / kCachedBenches;
     for (const Buffer& buffer : definition.buffers) bytes += buffer.type.bytes();
     work.bench = benches_.get(work.key, bytes, [&] {
-      const Schedule baseline = spaces_for(definition, work.target).front().candidate({}).schedule;
+      const Schedule baseline = baseline_schedule(definition, work.target);
       return std::make_shared<Bench>(*work.task, baseline, work.target, device_);
     });
   }

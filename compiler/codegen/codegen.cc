@@ -1,14 +1,18 @@
 #include "compiler/codegen/codegen.h"
 
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/BLAKE3.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include <stdexcept>
 
+#include "compiler/base/cache.h"
 #include "compiler/base/error.h"
 #include "compiler/codegen/machine.h"
 #include "compiler/codegen/routine.h"
@@ -17,6 +21,7 @@
 namespace opsmith {
 namespace {
 
+constexpr int64_t kCachedRoutines = 256;
 // The schedule has made every decision, so a clean-up is all that is left; O3 takes several times
 // as long and gives the same speed.
 constexpr const char* kPasses =
@@ -24,6 +29,10 @@ constexpr const char* kPasses =
     "licm),early-cse)";
 
 void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
+  std::string faults;
+  llvm::raw_string_ostream stream(faults);
+  if (llvm::verifyModule(module, &stream))
+    throw std::logic_error("generated invalid LLVM IR: " + faults);
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager call_graph;
@@ -63,12 +72,17 @@ bool needs_exact_generation(std::span<const Program> programs) {
   });
 }
 
-std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
-                                           std::span<const Program> programs, const Target& target,
-                                           llvm::TargetMachine& machine) {
+std::unique_ptr<llvm::Module> new_module(llvm::LLVMContext& context, llvm::TargetMachine& machine) {
   auto module = std::make_unique<llvm::Module>("opsmith", context);
   module->setTargetTriple(machine.getTargetTriple().str());
   module->setDataLayout(machine.createDataLayout());
+  return module;
+}
+
+std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
+                                           std::span<const Program> programs, const Target& target,
+                                           llvm::TargetMachine& machine) {
+  std::unique_ptr<llvm::Module> module = new_module(context, machine);
   const std::unique_ptr<Dialect> dialect =
       target.backend == Backend::cuda ? cuda_dialect(target) : cpu_dialect(target);
   for (size_t id = 0; id < programs.size(); ++id) {
@@ -78,13 +92,33 @@ std::unique_ptr<llvm::Module> build_module(llvm::LLVMContext& context,
                        routine_symbol(id, routine));
     }
   }
-  std::string faults;
-  llvm::raw_string_ostream stream(faults);
-  if (llvm::verifyModule(*module, &stream))
-    throw std::logic_error("generated invalid LLVM IR: " + faults);
   require_half_conversions(*module, target);
   optimize(*module, machine);
   return module;
+}
+
+std::string write_module(llvm::Module& module, llvm::TargetMachine& machine, CodeFormat format) {
+  llvm::SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  if (format == CodeFormat::llvm) {
+    module.print(stream, nullptr);
+  } else {
+    llvm::legacy::PassManager passes;
+    const auto file = format == CodeFormat::object ? llvm::CodeGenFileType::ObjectFile
+                                                   : llvm::CodeGenFileType::AssemblyFile;
+    if (machine.addPassesToEmitFile(passes, stream, nullptr, file))
+      throw std::logic_error("the target cannot write that format");
+    passes.run(module);
+  }
+  return std::string(code);
+}
+
+std::string fingerprint(const llvm::Module& module) {
+  llvm::SmallString<0> bitcode;
+  llvm::raw_svector_ostream stream(bitcode);
+  llvm::WriteBitcodeToFile(module, stream);
+  const auto digest = llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(bitcode));
+  return {digest.begin(), digest.end()};
 }
 
 }  // namespace
@@ -104,21 +138,25 @@ std::string generate_code(std::span<const Program> programs, const Target& targe
   llvm::LLVMContext context;
   const std::unique_ptr<llvm::TargetMachine> machine =
       make_target_machine(target, needs_exact_generation(programs));
-  const std::unique_ptr<llvm::Module> module = build_module(context, programs, target, *machine);
-  llvm::SmallString<0> code;
-  llvm::raw_svector_ostream stream(code);
-  if (format == CodeFormat::llvm) {
-    module->print(stream, nullptr);
-  } else {
-    llvm::legacy::PassManager passes;
-    const auto file = format == CodeFormat::object ? llvm::CodeGenFileType::ObjectFile
-                                                   : llvm::CodeGenFileType::AssemblyFile;
-    if (machine->addPassesToEmitFile(passes, stream, nullptr, file)) {
-      throw std::logic_error(target.name() + " cannot write that format");
-    }
-    passes.run(*module);
-  }
-  return std::string(code);
+  return write_module(*build_module(context, programs, target, *machine), *machine, format);
+}
+
+std::shared_ptr<const std::string> generate_cpu_routine(const Program& program,
+                                                        const Routine& routine,
+                                                        const Target& target) {
+  static Cache<const std::string> objects(kCachedRoutines);
+  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.name()];
+  if (!machine) machine = make_target_machine(target);
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::Module> module = new_module(context, *machine);
+  generate_routine(*module, *cpu_dialect(target), target, program.buffers, routine,
+                   routine_symbol(0, 0));
+  require_half_conversions(*module, target);
+  return objects.get(fingerprint(*module) + target.name(), 1, [&] {
+    optimize(*module, *machine);
+    return std::make_shared<const std::string>(write_module(*module, *machine, CodeFormat::object));
+  });
 }
 
 }  // namespace opsmith

@@ -21,4 +21,10 @@ std::string routine_symbol(size_t program, size_t routine);
 std::string generate_code(std::span<const Program> programs, const Target& target,
                           CodeFormat format);
 
+// An object with that routine alone, as routine_symbol(0, 0). A task's candidates share most of
+// their routines, so recent objects are remembered by their IR.
+std::shared_ptr<const std::string> generate_cpu_routine(const Program& program,
+                                                        const Routine& routine,
+                                                        const Target& target);
+
 }  // namespace opsmith

@@ -68,8 +68,7 @@ class ProcessSymbols : public llvm::LegacyJITSymbolResolver {
 
 }  // namespace
 
-std::shared_ptr<void> map_native_code(std::string_view object,
-                                      std::span<opsmith_routine> routines) {
+std::shared_ptr<void> map_function(std::string_view object, const std::string& symbol) {
   auto file = llvm::object::ObjectFile::createObjectFile({object, "kernels"});
   if (!file) fail(llvm::toString(file.takeError()));
   auto mapping = std::make_shared<Mapping>();
@@ -79,12 +78,9 @@ std::shared_ptr<void> map_native_code(std::string_view object,
   if (!linker.hasError()) linker.resolveRelocations();
   if (linker.hasError()) fail(linker.getErrorString().str());
   if (mapping->finalizeMemory(nullptr)) fail("memory cannot be made executable");
-  for (opsmith_routine& routine : routines) {
-    routine.function =
-        reinterpret_cast<opsmith_cpu_function>(linker.getSymbolLocalAddress(routine.symbol));
-    if (routine.function == nullptr) fail(std::string("it lacks ") + routine.symbol);
-  }
-  return mapping;
+  void* function = linker.getSymbolLocalAddress(symbol);
+  if (function == nullptr) fail("it lacks " + symbol);
+  return {mapping, function};
 }
 
 }  // namespace opsmith

@@ -1,15 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <span>
-#include <string_view>
-
-#include "compiler/runtime/executor.h"
+#include <string>
 
 namespace opsmith {
 
-// Maps an ELF object of generated code into this process, and sets each routine's function from its
-// symbol. The code stays for as long as the result lives.
-std::shared_ptr<void> map_native_code(std::string_view object, std::span<opsmith_routine> routines);
+// Maps an ELF object of generated code into this process, and returns the address of `symbol`. The
+// code stays for as long as the result lives.
+std::shared_ptr<void> map_function(std::string_view object, const std::string& symbol);
 
 }  // namespace opsmith

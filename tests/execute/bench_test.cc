@@ -78,15 +78,18 @@ int64_t mapped_pages() {
   return pages;
 }
 
-// The heap's count is exact, so a small leak shows in few cycles.
+// The heap's count is exact but for its thread cache, so a small leak shows in few cycles.
 TEST_F(Faults, CompilingLoadingAndUnloadingLeaksNothing) {
-  constexpr int kCycles = 100;
+  // More than the compiler remembers.
+  constexpr int kCycles = 300;
+  int made = 0;
   const auto cycle = [&] {
-    const auto code = kernel({right()});
+    // Each is a new kernel, which overwrites a different number.
+    const auto code = kernel({{Store{{y, {i}}, constant(DType::f32, ++made)}}, right()});
     ASSERT_EQ(bench.verify(code), std::nullopt);
     ASSERT_GT(bench.time({code}, {.seconds = 0})[0], 0);
   };
-  for (int warm_up = 0; warm_up < 20; ++warm_up) cycle();
+  for (int warm_up = 0; warm_up < kCycles; ++warm_up) cycle();
   const int64_t heap = mallinfo2().uordblks;
   const int64_t pages = mapped_pages();
   const size_t descriptors = entries_in("/proc/self/fd");

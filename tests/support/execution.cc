@@ -33,7 +33,7 @@ testing::AssertionResult schedules_agree(const std::string& task_text, const Dev
                                          int samples, uint64_t seed) {
   const Task task = parse_task(task_text);
   const Target& target = device.target;
-  Schedule current = default_schedule(task.definition, target);
+  Schedule current = baseline_schedule(task.definition, target);
   const Schedule baseline = current;
   try {
     Bench bench(task, baseline, target, device, kEveryElement);
