@@ -109,7 +109,7 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
                          : rows_in_block   ? shared_block
                                            : kernel.axes[tile.row_axis].extent;
   std::vector<int64_t> rows = up_to(std::min<int64_t>(height, target.vector_registers - 2),
-                                    {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16});
+                                    {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16});
   if (rows_in_block) std::erase_if(rows, [&](int64_t count) { return height % count != 0; });
   const auto cheapest = [&](const std::vector<int64_t>& vector_counts) {
     RegisterTile best = tile;

@@ -76,6 +76,7 @@ std::vector<Space> spaces_for(const Definition& definition, const Target& target
   spaces.emplace_back("direct", definition, target, cuda ? cuda_direct : cpu_direct);
   if (winograd(definition, 2)) {
     spaces.emplace_back("winograd", definition, target, cuda ? cuda_winograd : cpu_winograd);
+    if (!cuda && cpu_favours_winograd(definition)) std::swap(spaces[0], spaces[1]);
   }
   return spaces;
 }

@@ -7,6 +7,7 @@
 #include "compiler/base/error.h"
 #include "compiler/execute/bench.h"
 #include "store/status.h"
+#include "worker/turns.h"
 
 namespace opsmith {
 namespace {
@@ -22,10 +23,10 @@ Search resume_search(v1::Job& job, Log& log) {
   std::vector<TaskSetup> tasks = task_setups(job);
   recall(log, job, tasks);
   const v1::JobOptions& options = job.options();
-  return Search(
-      tasks, related_tasks(log, job, tasks),
-      {target_of(job.conditions()), options.strategy(), options.seed(), options.trials(),
-       options.seconds(), std::min(kMostSearchThreads, open_device("cpu").target.threads)});
+  return Search(tasks, related_tasks(log, job, tasks),
+                {target_of(job.conditions()), options.strategy(), options.seed(), options.trials(),
+                 options.seconds(), std::min(kMostSearchThreads, open_device("cpu").target.threads),
+                 Turns::prolong_cores});
 }
 
 int64_t now_us() {

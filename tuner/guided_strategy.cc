@@ -14,6 +14,9 @@ namespace {
 constexpr size_t kFewestExamples = 4;
 constexpr size_t kLongestInterval = 128;
 constexpr size_t kMostExamples = 1200;
+// From this many examples on, a model takes over some proposals after its training began.
+constexpr size_t kExamplesForBackground = 128;
+constexpr int kSwapDelay = 4;
 // A proposal is the best of the prospects: those kept from before, and a brood of new ones.
 // The brood is smaller where a schedule has many kernels, and so is slow to make.
 constexpr size_t kBrood = 40;
@@ -93,7 +96,8 @@ class GuidedStrategy : public Strategy {
     for (size_t at = 0; turn < kHintsTriedFirst && at < hints.size(); ++at) {
       if (PointPtr point = arm.untried(hints[at])) return point;
     }
-    train_if_due(random);
+    if (!training_.valid()) train_if_due(random);
+    swap_model_if_due();
     const Move move = model_ ? kMoves[turn % std::size(kMoves)] : Move::explore;
     if (move == Move::explore) return explore(arm, random);
     if (std::exchange(state.model_version, model_version_) != model_version_) {
@@ -151,7 +155,21 @@ class GuidedStrategy : public Strategy {
                                (example.task < context_.own_tasks ? 1 : 0.3));
     }
     if (chosen.speeds.empty()) return;
-    model_.emplace(chosen, random.below(INT32_MAX));
+    const bool late = model_ && own_examples_ >= kExamplesForBackground;
+    const bool background = late && context_.threads > 1 && context_.hold_cores;
+    training_ = std::async(background ? std::launch::async : std::launch::deferred,
+                           [chosen = std::move(chosen), seed = random.below(INT32_MAX),
+                            hold = background ? context_.hold_cores() : nullptr]() mutable {
+                             const std::shared_ptr<void> held = std::move(hold);
+                             return CostModel(chosen, seed);
+                           });
+    proposals_until_swap_ = late ? kSwapDelay : 0;
+  }
+
+  // Counting proposals, not seconds, lets a seed repeat on any machine.
+  void swap_model_if_due() {
+    if (!training_.valid() || proposals_until_swap_-- > 0) return;
+    model_ = training_.get();
     ++model_version_;
   }
 
@@ -251,6 +269,8 @@ class GuidedStrategy : public Strategy {
   // Proposals whose times have not come.
   size_t under_way_ = 0;
   std::optional<CostModel> model_;
+  std::future<CostModel> training_;
+  int proposals_until_swap_ = 0;
   int model_version_ = 0;
   std::map<const Arm*, ArmState> arms_;
 };

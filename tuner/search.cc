@@ -28,7 +28,7 @@ constexpr double kPlayoffOverhead = 3;
 StrategyContext context_of(const std::vector<TaskSetup>& tasks,
                            const std::vector<RelatedTask>& related,
                            const SearchSettings& settings) {
-  StrategyContext context{{}, tasks.size(), settings.target, settings.threads};
+  StrategyContext context{{}, tasks.size(), settings.target, settings.threads, settings.hold_cores};
   for (const TaskSetup& task : tasks) context.definitions.push_back(task.definition);
   for (const RelatedTask& task : related) context.definitions.push_back(task.definition);
   return context;

@@ -20,6 +20,7 @@ struct SearchSettings {
   double seconds = 0;
   // How many threads the search itself may use.
   int threads = 1;
+  HoldCores hold_cores;
 };
 
 // A trial of one point, or a playoff among several.

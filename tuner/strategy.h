@@ -15,6 +15,9 @@ class Strategy {
   virtual void learn(int /*task*/, const Timed& /*result*/) {}
 };
 
+// Keeps timing off the search's cores for as long as the result lives.
+using HoldCores = std::function<std::shared_ptr<void>()>;
+
 // What a strategy may know about the job.
 struct StrategyContext {
   // By task number: the job's own tasks, then the related ones from the log.
@@ -23,6 +26,8 @@ struct StrategyContext {
   Target target;
   // How many threads it may use.
   int threads = 1;
+  // Without this, nothing runs in the background.
+  HoldCores hold_cores;
 };
 
 // The default comes first.

@@ -71,6 +71,12 @@ Turns Turns::of_gpu(int ordinal) {
   return Turns({{kFirstGpu + static_cast<int64_t>(std::hash<std::string>()(name) % kGpuSlots), 1}});
 }
 
+std::shared_ptr<void> Turns::prolong_cores() {
+  const auto turn = std::make_shared<Turns>(of_cores());
+  turn->try_all(F_RDLCK, 0);
+  return turn;
+}
+
 void Turns::lock() { take(F_WRLCK); }
 
 void Turns::lock_shared() { take(F_RDLCK); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "worker/descriptor.h"
@@ -15,6 +16,8 @@ class Turns {
   // The cores that this process may run on, and their hyperthreads.
   static Turns of_cores();
   static Turns of_gpu(int ordinal);
+  // For a caller that shares the cores now: its turn goes on for as long as the result lives.
+  static std::shared_ptr<void> prolong_cores();
 
   // These wait ten seconds at most, so that a frozen process does not stop the others for good.
   void lock();

@@ -62,13 +62,16 @@ def measure(name: str, arguments: argparse.Namespace) -> Result:
     names = [each.name for each in session.get_outputs()]
     theirs = [aligned(output) for output in session.run(names, inputs)]
     ours = [aligned(np.zeros_like(output)) for output in theirs]
-    with tempfile.TemporaryDirectory() as folder:
-        compiled = Path(folder) / "model.so"
-        workload = [str(path), *(f"--dim={dim}={size}" for dim, size in dims.items())]
-        build_library(arguments, workload, compiled, arguments.threads)
-        sides = {"opsmith": library.load(compiled, [], list(inputs.values()), ours)}
-    for actual, expected in zip(ours, theirs, strict=True):
-        verify(name, actual, expected, 0.03 if name.endswith("_qdq") else 1e-4)
+    workload = [str(path), *(f"--dim={dim}={size}" for dim, size in dims.items())]
+    budgets = {"opsmith": arguments.seconds} | {f"tuned {n} s": n for n in arguments.also_seconds}
+    sides = {}
+    for side, seconds in budgets.items():
+        with tempfile.TemporaryDirectory() as folder:
+            compiled = Path(folder) / "model.so"
+            build_library(arguments, workload, compiled, arguments.threads, seconds)
+            sides[side] = library.load(compiled, [], list(inputs.values()), ours)
+        for actual, expected in zip(ours, theirs, strict=True):
+            verify(name, actual, expected, 0.03 if name.endswith("_qdq") else 1e-4)
     sides["ONNX Runtime"] = ort_peer.bind(session, inputs, dict(zip(names, theirs, strict=True)))
     sides["OpenVINO"] = openvino_call(path, inputs, arguments.threads)
     return compare("models", name, sides, ["ONNX Runtime"], arguments)
@@ -78,6 +81,9 @@ def main() -> None:
     parser = argument_parser(__doc__, seconds=60)
     parser.add_argument(
         "--models", type=Path, required=True, help="holds NAME.onnx; missing ones are exported"
+    )
+    parser.add_argument(
+        "--also-seconds", type=int, nargs="+", default=[], help="other budgets to time beside it"
     )
     arguments = parser.parse_args()
     print(f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__}")

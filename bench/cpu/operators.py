@@ -11,7 +11,7 @@ import onnxruntime
 import ort_peer
 from library import Array
 from onednn_peer import OneDnn
-from paired import Call, Result, argument_parser, build_library, compare, report, verify
+from paired import UNTUNED, Call, Result, argument_parser, build_library, compare, report, verify
 from workloads import Workload, read_suite
 
 # Of the largest output. bf16 results may differ by one step.
@@ -34,22 +34,23 @@ def torchvision_call(workload: Workload, result: Array, threads: int) -> Call:
 
 
 def opsmith_call(
-    workload: Workload, result: Array, threads: int, arguments: argparse.Namespace
+    workload: Workload, result: Array, threads: int, seconds: int, arguments: argparse.Namespace
 ) -> Call:
-    kinds = list(zip(workload.operands, workload.constant, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "kernel.so"
-        build_library(arguments, [workload.text], path, threads)
-        constants = [operand for operand, constant in kinds if constant]
-        inputs = [operand for operand, constant in kinds if not constant]
-        return library.load(path, constants, inputs, [result])
+        build_library(arguments, [workload.text], path, threads, seconds)
+        return library.load(path, *workload.by_kind(), [result])
 
 
 def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -> Result:
-    threads = arguments.threads
-    builders = {"opsmith": lambda result: opsmith_call(workload, result, threads, arguments)}
+    threads, seconds = arguments.threads, arguments.seconds
+    builders = {
+        "opsmith": lambda result: opsmith_call(workload, result, threads, seconds, arguments)
+    }
     if arguments.scaling:
-        builders["one thread"] = lambda result: opsmith_call(workload, result, 1, arguments)
+        builders["one thread"] = lambda result: opsmith_call(
+            workload, result, 1, seconds, arguments
+        )
     elif workload.op == "deform_conv2d":
         builders["torchvision"] = lambda result: torchvision_call(workload, result, threads)
     else:
@@ -57,10 +58,11 @@ def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -
         # ONNX Runtime has no bf16 kernels for x86, and no switch to hold it to AVX2.
         if workload.operands[0].dtype.name != "bfloat16" and not arguments.avx2:
             builders["ONNX Runtime"] = lambda result: ort_peer.prepare(workload, result, threads)
+    rivals = list(builders)[1:]
+    builders[UNTUNED] = lambda result: opsmith_call(workload, result, threads, 0, arguments)
     results = {side: workload.empty_result() for side in builders}
     sides = {side: build(results[side]) for side, build in builders.items()}
     ours = results["opsmith"]
-    rivals = list(sides)[1:]
     for side in rivals:
         sides[side]()
         verify(

@@ -15,6 +15,7 @@ from library import Array
 
 Call = Callable[[], object]
 
+UNTUNED = "untuned"
 TURN_SECONDS = 0.03
 # Long enough for the last side's idle threads to stop spinning.
 PAUSE_SECONDS = 0.06
@@ -48,13 +49,13 @@ def argument_parser(description: str | None, seconds: int) -> argparse.ArgumentP
 
 
 def build_library(
-    arguments: argparse.Namespace, workload: list[str], library: Path, threads: int
+    arguments: argparse.Namespace, workload: list[str], library: Path, threads: int, seconds: int
 ) -> None:
     """Tunes from an empty log, then compiles."""
     common = [*workload, "--threads", str(threads), *shlex.split(arguments.options)]
     commands = [["compile", *common, "-o", str(library)]]
-    if arguments.seconds:
-        commands.insert(0, ["tune", *common, "--time", f"{arguments.seconds}s"])
+    if seconds:
+        commands.insert(0, ["tune", *common, "--time", f"{seconds}s"])
     for command in commands:
         # In the library's own folder, the default log starts empty.
         done = subprocess.run(
@@ -113,5 +114,8 @@ def report(results: list[Result], path: Path | None) -> None:
         print(
             f"{group:14} {statistics.geometric_mean(ratios):5.2f}x geometric mean of {len(ratios)}"
         )
+    if all(UNTUNED in result.microseconds for result in results):
+        shares = [each.microseconds["opsmith"] / each.microseconds[UNTUNED] for each in results]
+        print(f"untuned defaults reach {statistics.geometric_mean(shares):.0%} of the tuned speed")
     if path:
         path.write_text(json.dumps([asdict(result) for result in results], indent=1) + "\n")

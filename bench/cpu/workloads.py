@@ -31,6 +31,11 @@ class Workload:
     def pair(self, name: str, default: int) -> list[int]:
         return [self.attributes.get(name, default)] * 2
 
+    def by_kind(self) -> tuple[list[Array], list[Array]]:
+        """The constants, and the inputs."""
+        kinds = list(zip(self.operands, self.constant, strict=True))
+        return [x for x, fixed in kinds if fixed], [x for x, fixed in kinds if not fixed]
+
     @property
     def channels_last(self) -> bool:
         return self.attributes.get("layout") == "NHWC"

@@ -186,5 +186,18 @@ TEST(Templates, OfferWinogradOnlyWhereItApplies) {
   EXPECT_EQ(templates("conv2d(i8[1,8,7,7], const i8[8,8,3,3])"), 1);
 }
 
+TEST(Defaults, AreWinogradOnlyWhereItSavesMuch) {
+  const auto tile_of = [](const char* task) {
+    const Definition definition = parse_task(task).definition;
+    EXPECT_EQ(baseline_schedule(definition, parse_target("cpu")).winograd_tile, 0);
+    return default_schedule(definition, parse_target("cpu")).winograd_tile;
+  };
+  EXPECT_EQ(tile_of("conv2d(f32[1,64,28,28], const f32[64,64,3,3], pads=1)"), 4);
+  EXPECT_EQ(tile_of("conv2d(f32[1,512,7,7], const f32[512,512,3,3], pads=1)"), 2);
+  EXPECT_EQ(tile_of("conv2d(f32[1,3,224,224], const f32[64,3,3,3], pads=1)"), 0);
+  EXPECT_EQ(tile_of("conv2d(f32[1,512,3,3], const f32[512,512,3,3], pads=1)"), 0);
+  EXPECT_EQ(tile_of("conv2d(f32[1,64,1,200], const f32[64,64,3,3], pads=1)"), 0);
+}
+
 }  // namespace
 }  // namespace opsmith

@@ -119,9 +119,9 @@ TEST(Emulator, CatchesEveryDroppedBarrier) {
   EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, [](Stmt&) {}),
               testing::ElementsAre(std::nullopt, std::nullopt, std::nullopt));
   EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, drop), all_caught(3));
-  EXPECT_THAT(verdicts("log_softmax(f32[4,512], axis=1)", {{"threads_k", "128"}},
-                       cuda_call::kBarrier, drop),
-              all_caught(4));
+  EXPECT_THAT(
+      verdicts("softmax(f32[4,512], axis=1)", {{"threads_k", "128"}}, cuda_call::kBarrier, drop),
+      all_caught(4));
 }
 
 TEST(Emulator, CatchesADroppedWait) {

@@ -80,7 +80,7 @@ TEST_P(EveryStrategy, SpendsExactlyTheBudgetOnDistinctCandidatesStartingWithTheD
   ASSERT_EQ(texts.size(), 40);
   EXPECT_EQ(std::set(texts.begin(), texts.end()).size(), 40);
   EXPECT_EQ(texts[0], to_json(task.spaces[0].candidate({}).schedule));
-  EXPECT_EQ(simulation.trials[1].point->template_name, "winograd");
+  EXPECT_EQ(texts[1], to_json(task.spaces.at(1).candidate({}).schedule));
 }
 
 TEST_P(EveryStrategy, ASeedRepeatsItsSearchOnAnyNumberOfThreads) {
@@ -135,6 +135,23 @@ TEST(Search, TheModelFindsTheBestSoonerThanChance) {
     chance += best_after("random", seed);
   }
   EXPECT_LT(guided, chance * 0.98);
+}
+
+TEST(Search, TrainingInTheBackgroundHoldsTheCoresAndChangesNoProposal) {
+  const auto cores = std::make_shared<int>();
+  int holds = 0;
+  const auto run = [&](int threads) {
+    const HoldCores hold = [&] { return ++holds, cores; };
+    Search search({setup_of(kMatmul)}, {}, {test_target(), "xgb", 0, 160, 0, threads, hold});
+    Simulation simulation{landscape};
+    simulation.run(search);
+    return texts_of(simulation);
+  };
+  const std::vector<std::string> alone = run(1);
+  EXPECT_EQ(holds, 0);
+  EXPECT_EQ(run(2), alone);
+  EXPECT_GT(holds, 0);
+  EXPECT_EQ(cores.use_count(), 1);
 }
 
 TEST(Search, TriesASimilarTasksWinnerFirst) {
@@ -259,7 +276,7 @@ TEST(Search, HeavyNoiseDoesNotPickTheWinner) {
 }
 
 TEST(Restriction, KeepsToATemplateAndToPins) {
-  const Knob knob = setup_of(kConv).spaces.at(1).space.knobs().front();
+  const Knob knob = setup_of(kConv, {"winograd"}).spaces.at(0).space.knobs().front();
   const TaskSetup task = setup_of(kConv, {"winograd", {{knob.name, knob.values.front()}}});
   Search search({task}, {}, {test_target(), "ga", 0, 20});
   Simulation simulation{landscape};
