@@ -15,8 +15,8 @@ import opsmith
 import torch
 from torchvision.ops import DeformConv2d
 
-CALLS = 1000
-ROUNDS = 21
+CALLS = 100
+ROUNDS = 301
 
 
 def main() -> None:

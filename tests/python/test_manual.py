@@ -12,7 +12,7 @@ import pytest
 from manual import PAGES, blocks
 from support import PROGRAM, ROOT, linear_model, random
 
-# A command with one of these needs a GPU, a daemon of its own or a shell. Only its words are checked.
+# Such a command needs a GPU, a daemon of its own or a shell. Only its words are checked.
 NEEDS_MORE = re.compile(
     r"^opsmith (serve|worker|watch|cancel|jobs|workers)\b|--(server|detach|tls|token)|[$|<>]"
     r"|^opsmith (tune|run)\b(?!.*--emulate).*--target cuda"

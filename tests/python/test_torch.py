@@ -1,4 +1,4 @@
-"""PyTorch's tensors and modules, on the CPU and on a GPU if there is one; see scripts/test-torch."""
+"""PyTorch's tensors and modules, on the CPU and any GPU. scripts/test-torch runs it."""
 
 import copy
 

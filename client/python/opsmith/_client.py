@@ -74,7 +74,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, workload: Workload, **options: Unpack[JobOptions]) -> Job:
+    def submit(
+        self, workload: Workload, *, progress: bool = True, **options: Unpack[JobOptions]
+    ) -> Job:
         """Starts a job, or finds the unfinished one that does the same, and returns at once."""
         check_names(options, JobOptions)
         # The program checks the workload and takes a model's large weights out.
@@ -92,7 +94,7 @@ class Client:
                     if error.code() not in _PASSING or not attempts_left:
                         raise
                     time.sleep(_RETRY_SECONDS)
-        for notice in job.notices:
+        for notice in job.notices if progress else ():
             say(notice)
         return _records.job_record(job)
 

@@ -57,7 +57,7 @@ def tune(workload: Workload, *, progress: bool = True, **options: Unpack[TuneOpt
     if not coordinator_of(options):
         return cast(Job, json.loads(run_on(workload, ["tune", "--json"], options, progress)))
     with _connect(options) as client:
-        job = client.submit(workload, **select(options, JobOptions))
+        job = client.submit(workload, progress=progress, **select(options, JobOptions))
         return _follow(client, job["job"], progress)
 
 

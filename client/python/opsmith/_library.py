@@ -6,7 +6,7 @@ import os
 import struct
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,19 +27,23 @@ def _slots(tensors: Any, count: int) -> list[Slot]:
     ]
 
 
+def _listed(slots: Sequence[Slot]) -> str:
+    return ", ".join(map(str, slots))
+
+
 def _in_order(
     slots: Sequence[Slot], noun: str, ordered: Sequence[object], named: Mapping[str, object]
 ) -> list[Any]:
     rest = [slot.name for slot in slots[len(ordered) :]]
     if len(ordered) > len(slots) or named.keys() != set(rest):
-        expected = ", ".join(f"{slot.name}: {slot.type}" for slot in slots)
+        expected = _listed(slots)
         given = [f"{len(ordered)} by position"] * bool(ordered) + [repr(name) for name in named]
         raise InputError(f"the {noun} are ({expected}), but got {', '.join(given) or 'none'}")
     return [*ordered, *(named[name] for name in rest)]
 
 
-def _pointers(addresses: Sequence[int]) -> bytes:
-    return struct.pack(f"{len(addresses)}P", *addresses)
+def _pointer_packer(slots: Sequence[Slot]) -> Callable[..., bytes]:
+    return struct.Struct(f"{len(slots)}P").pack
 
 
 def _release(resources: contextlib.ExitStack, owner: int) -> None:
@@ -78,6 +82,10 @@ class Library:
             self._gpu = Gpu(device) if self.target.startswith("cuda") else None
             if self._gpu:
                 resources.callback(self._gpu.close)
+            self._function = self._table.run
+            self._pack_inputs = _pointer_packer(self._inputs)
+            self._pack_outputs = _pointer_packer(self._outputs)
+            self._on_host = [None] * len(self._inputs)
             self._lock = threading.Lock()
             # Not at exit, when a daemon thread may still be in a call.
             weakref.finalize(self, _release, resources.pop_all(), os.getpid()).atexit = False
@@ -90,14 +98,14 @@ class Library:
         values: Sequence[Any] = inputs
         if named or len(inputs) != len(self._inputs):
             values = _in_order(self._inputs, "inputs", inputs, named)
-        memories = list(map(Slot.memory_of, self._inputs, values))
-        gpu = memories[0][1] if memories else None
-        allowed = self._gpu.ordinal if self._gpu and gpu is not None else None
-        addresses = []
-        for address, place, _ in memories:
-            if place != allowed:
-                self._refuse_device(self._inputs[len(addresses)], place)
+        addresses, gpus, owners = [], [], []
+        for address, gpu, owner in map(Slot.memory_of, self._inputs, values):
             addresses.append(address)
+            gpus.append(gpu)
+            owners.append(owner)
+        on_host = gpus == self._on_host
+        if not on_host:
+            self._check_devices(gpus)
 
         device = values[0].device if values and is_torch(values[0]) else None
         results, targets = [], []
@@ -109,7 +117,7 @@ class Library:
         with self._lock:
             if self._gpu is None:
                 self._run(addresses, targets, 0)
-            elif gpu is None:
+            elif on_host:
                 sizes = [slot.bytes for slot in self._inputs + self._outputs]
                 self._gpu.run_with_copies(self._run, addresses, targets, sizes)
             else:
@@ -117,10 +125,7 @@ class Library:
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{slot.name}: {slot.type}" for slot in slots)
-            for slots in (self._inputs, self._outputs)
-        )
+        inputs, outputs = _listed(self._inputs), _listed(self._outputs)
         return f"<opsmith.Library ({inputs}) -> ({outputs}) for {self.target}>"
 
     def __reduce__(self) -> NoReturn:
@@ -133,21 +138,28 @@ class Library:
         values = [value.detach().cpu() if is_torch(value) else value for value in values]
         memories = list(map(Slot.memory_of, slots, values))
         context = ctypes.c_void_p()
-        pointers = _pointers([address for address, _, _ in memories])
+        pointers = _pointer_packer(slots)(*(address for address, _, _ in memories))
         if status := self._table.create(pointers, options, context):
             raise self._table.failure(status)
         return context
 
     def _run(self, inputs: Sequence[int], outputs: Sequence[int], stream: int) -> None:
-        if status := self._table.run(self._context, _pointers(inputs), _pointers(outputs), stream):
+        status = self._function(
+            self._context, self._pack_inputs(*inputs), self._pack_outputs(*outputs), stream
+        )
+        if status:
             raise self._table.failure(status)
 
-    def _refuse_device(self, slot: Slot, gpu: int | None) -> NoReturn:
-        place = "the CPU" if gpu is None else f"cuda:{gpu}"
-        rule = f"the library is for {self.target}"
-        if self._gpu:
-            rule = f"the inputs must all be on cuda:{self._gpu.ordinal} or all on the CPU"
-        raise InputError(f"'{slot.name}' is on {place}, but {rule}")
+    def _check_devices(self, gpus: Sequence[int | None]) -> None:
+        """For inputs of which some are on a GPU."""
+        ordinal = self._gpu.ordinal if self._gpu else None
+        for slot, gpu in zip(self._inputs, gpus, strict=True):
+            if gpu == ordinal:
+                continue
+            place = "the CPU" if gpu is None else f"cuda:{gpu}"
+            rule = f"the inputs must all be on cuda:{ordinal} or all on the CPU"
+            cause = rule if self._gpu else f"the library is for {self.target}"
+            raise InputError(f"'{slot.name}' is on {place}, but {cause}")
 
 
 def load(

@@ -47,8 +47,8 @@ def tune_module(
     """Exports, tunes, compiles and loads the module, with its weights and its mode as they are now.
 
     Raises Error if the result differs from the module's on the example inputs by more than
-    `tolerance`. `output` keeps the library as a file. The other options are `tune`'s, and the target
-    is by default the inputs' device.
+    `tolerance`. `output` keeps the library as a file. The other options are `tune`'s, and the
+    target is by default the inputs' device.
     """
     check_names(options, TuneOptions)
     # PyTorch is optional, and slow to import.
@@ -63,8 +63,8 @@ def tune_module(
         try:
             job = tune(model, progress=progress, **options)
             # The job may have run on another machine, whose winners are the ones to take.
-            chosen = {"target": job["target"], "device_model": job["device"]}
-            lookup = select(options, CompileOptions) | chosen | {"threads": job["threads"]}
+            lookup = select(options, CompileOptions)
+            lookup.update(target=job["target"], device_model=job["device"], threads=job["threads"])
             compile(model, path, progress=False, **lookup)
         except Error as error:
             raise type(error)(str(error).replace(str(model), model.stem)) from None

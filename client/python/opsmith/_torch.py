@@ -81,7 +81,7 @@ def _translations() -> dict[Any, Any]:
 
 def _random_state(device: torch.device) -> list[int]:
     state = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-    return state.tolist()
+    return list(state.tolist())
 
 
 def _difference(actual: torch.Tensor, expected: torch.Tensor) -> float:
