@@ -1,7 +1,10 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
 #include "compiler/base/arithmetic.h"
+#include "compiler/base/cache.h"
 #include "compiler/schedule/algorithms.h"
 #include "compiler/schedule/operands.h"
 
@@ -9,6 +12,7 @@ namespace opsmith {
 namespace {
 
 constexpr int kTaps = 3;
+constexpr int64_t kRememberedRewrites = 32;
 
 // The image operand depends on these two axes only through position + dilation * tap.
 struct Window {
@@ -282,7 +286,20 @@ std::optional<Definition> winograd(const Definition& definition, int tile) {
   if (!is_known_at_load(definition, operands[1])) return std::nullopt;
   std::optional<Convolution> conv = match(kernel, operands[0], operands[1]);
   if (!conv || !stores_positions_whole(definition, *conv)) return std::nullopt;
-  return WinogradBuilder(definition, std::move(*conv), tile).build();
+  // A search asks for the same rewrite thousands of times. An entry keeps its expressions alive, so
+  // their addresses identify them.
+  struct Rewrite {
+    Kernel direct;
+    Definition result;
+  };
+  static Cache<const Rewrite> rewrites(kRememberedRewrites);
+  const std::string key = fmt::format("{} {} {} {}", tile, fmt::ptr(kernel.body.get()),
+                                      fmt::ptr(kernel.epilogue.get()), to_string(definition));
+  const auto build = [&] {
+    return std::make_shared<const Rewrite>(
+        Rewrite{kernel, WinogradBuilder(definition, std::move(*conv), tile).build()});
+  };
+  return rewrites.get(key, 1, build)->result;
 }
 
 }  // namespace opsmith
