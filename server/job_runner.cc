@@ -7,6 +7,7 @@
 #include "compiler/base/error.h"
 #include "server/job_search.h"
 #include "store/text.h"
+#include "store/write_error.h"
 #include "worker/notice.h"
 #include "worker/turns.h"
 
@@ -61,18 +62,23 @@ void JobRunner::show(const v1::Job& job) {
 }
 
 void JobRunner::run(v1::Job job) {
+  // If not, the log keeps it unfinished, to be resumed when there is room.
+  bool writable = true;
   try {
     bind(job);
     if (goes_on()) search(job);
     if (cancelled_ && !has_ended(job)) set_state(job, v1::Job::CANCELLED);
+  } catch (const WriteError& error) {
+    writable = false;
+    set_state(job, v1::Job::FAILED, error.what());
   } catch (const InputError& error) {
     set_state(job, v1::Job::REFUSED, error.what());
   } catch (const std::exception& error) {
     set_state(job, v1::Job::FAILED, error.what());
   }
   try {
-    log_.save_job(job);
-    done_ = has_ended(job);
+    if (writable) log_.save_job(job);
+    done_ = writable && has_ended(job);
   } catch (const std::exception& error) {
     set_state(job, v1::Job::FAILED, error.what());
   }

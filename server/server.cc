@@ -5,6 +5,7 @@
 #include <grpcpp/server_builder.h>
 
 #include "compiler/base/error.h"
+#include "grpc/health/v1/health.pb.h"
 #include "opsmith/v1/jobs.grpc.pb.h"
 #include "opsmith/v1/log.grpc.pb.h"
 #include "opsmith/v1/work.grpc.pb.h"
@@ -250,6 +251,8 @@ struct Server::State {
 Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) {
   silence_grpc();
   grpc::EnableDefaultHealthCheckService(true);
+  // Links its description, for reflection.
+  grpc::health::v1::HealthCheckRequest::descriptor();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   // Otherwise a second coordinator would silently share the port.

@@ -11,6 +11,7 @@
 #include "compiler/graph/partition.h"
 #include "store/status.h"
 #include "store/text.h"
+#include "store/write_error.h"
 
 namespace opsmith {
 namespace {
@@ -203,8 +204,7 @@ void LogFile::write(const std::function<void()>& change) {
     change();
     transaction.commit();
   } catch (const SQLite::Exception& error) {
-    throw std::runtime_error(
-        fmt::format("cannot write the log {}: {}", path_.string(), error.what()));
+    throw WriteError(fmt::format("cannot write the log {}: {}", path_.string(), error.what()));
   }
 }
 

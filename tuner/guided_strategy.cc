@@ -107,15 +107,19 @@ class GuidedStrategy : public Strategy {
     }
     if (PointPtr point = move == Move::descend ? descend(arm, state, random) : nullptr)
       return point;
-    if (++state.proposals_since_brood > under_way_ / kTrialsForASharedBrood ||
-        state.prospects.size() < kElite) {
-      state.proposals_since_brood = 0;
+    if (is_brood_due(state) || state.prospects.size() < kElite) {
       admit(arm, brood(arm, state, hints, random), state.prospects);
     }
     return take_best(arm, state, state.prospects);
   }
 
  private:
+  bool is_brood_due(ArmState& state) const {
+    if (++state.proposals_since_brood <= under_way_ / kTrialsForASharedBrood) return false;
+    state.proposals_since_brood = 0;
+    return true;
+  }
+
   void read_results() {
     std::vector<std::optional<Features>> features(unread_.size());
     parallel_for(unread_.size(), context_.threads, [&](size_t at) {
@@ -190,6 +194,7 @@ class GuidedStrategy : public Strategy {
       state.unvisited_neighbours = arm.neighbours(state.centre->config);
       state.neighbours.clear();
     }
+    if (!is_brood_due(state)) return take_best(arm, state, state.neighbours);
     std::vector<Config> configs;
     for (auto& left = state.unvisited_neighbours;
          !left.empty() && configs.size() < brood_size(arm);) {

@@ -1,6 +1,6 @@
-// Usage: scale_bench LOGGED_TRIALS [WORKLOAD]
+// Usage: scale_bench LOGGED_TRIALS [WORKLOAD]...
 // Starts `opsmith serve` on a log of that size, times lookups, and has 64 simulated workers run a
-// job under xgb. The job's default workload is one of the log's tasks.
+// job of each workload under xgb: by default a matmul, and one of the log's convolutions.
 
 #include <SQLiteCpp/SQLiteCpp.h>
 #include <fmt/core.h>
@@ -32,6 +32,7 @@ constexpr std::chrono::duration<double> kTrial = 100ms;
 constexpr int kJobTrials = 12800;
 constexpr int kTrialsATask = 1000;
 constexpr int kLookups = 2000;
+constexpr const char* kMatmul = "relu(matmul(f32[128,768], const f32[768,3072]))";
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -169,7 +170,22 @@ double peak_megabytes(pid_t process) {
   return kibibytes * 1024 / 1e6;
 }
 
-void measure(int logged_trials, const std::string& workload) {
+void run_job(const std::string& address, const std::string& workload) {
+  const Clock::time_point start = Clock::now();
+  const Outcome job = Process({OPSMITH, "tune", workload, "--server", address, "--strategy", "xgb",
+                               "--trials", std::to_string(kJobTrials)},
+                              std::filesystem::current_path())
+                          .wait();
+  const double seconds = seconds_since(start);
+  fmt::print(stderr, "{}", job.err);
+  if (job.err.find(fmt::format("done: {} trials", kJobTrials)) == std::string::npos) {
+    throw std::runtime_error("the job did not spend its budget");
+  }
+  fmt::print("{}: {} trials in {:.1f} s, {} workers {:.1f}% busy\n", workload, kJobTrials, seconds,
+             kWorkers, 100 * kJobTrials * kTrial.count() / (kWorkers * seconds));
+}
+
+void measure(int logged_trials, const std::vector<std::string>& workloads) {
   const TemporaryFolder folder;
   const std::vector<std::string> tasks =
       fill_log(folder / "opsmith.db", std::max(1, logged_trials / kTrialsATask));
@@ -203,18 +219,7 @@ void measure(int logged_trials, const std::string& workload) {
   wait_until([&] {
     return coordinator.err().find(fmt::format("worker {} joins", kWorkers)) != std::string::npos;
   });
-  start = Clock::now();
-  const Outcome job = Process({OPSMITH, "tune", workload, "--server", address, "--strategy", "xgb",
-                               "--trials", std::to_string(kJobTrials)},
-                              folder.path())
-                          .wait();
-  const double seconds = seconds_since(start);
-  fmt::print(stderr, "{}", job.err);
-  if (job.err.find(fmt::format("done: {} trials", kJobTrials)) == std::string::npos) {
-    throw std::runtime_error("the job did not spend its budget");
-  }
-  fmt::print("{} workers, {} trials in {:.1f} s: {:.1f}% busy with trials\n", kWorkers, kJobTrials,
-             seconds, 100 * kJobTrials * kTrial.count() / (kWorkers * seconds));
+  for (const std::string& workload : workloads) run_job(address, workload);
   fmt::print("coordinator's peak memory: {:.0f} MB\n", peak_megabytes(coordinator.id()));
 }
 
@@ -222,11 +227,10 @@ void measure(int logged_trials, const std::string& workload) {
 }  // namespace opsmith
 
 int main(int argc, char** argv) try {
-  if (argc < 2 || argc > 3) throw std::runtime_error("usage: scale_bench LOGGED_TRIALS [WORKLOAD]");
-  const std::string workload = argc == 3 ? argv[2] : opsmith::expression_of(0);
-  opsmith::measure(std::stoi(argv[1]), std::filesystem::exists(workload)
-                                           ? std::filesystem::absolute(workload).string()
-                                           : workload);
+  if (argc < 2) throw std::runtime_error("usage: scale_bench LOGGED_TRIALS [WORKLOAD]...");
+  std::vector<std::string> workloads(argv + 2, argv + argc);
+  if (workloads.empty()) workloads = {opsmith::kMatmul, opsmith::expression_of(0)};
+  opsmith::measure(std::stoi(argv[1]), workloads);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;
