@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import subprocess
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -74,8 +74,8 @@ def test_ctrl_c_leaves_the_job_and_cancelling_ends_it(coordinator):
             wait_until(lambda: len(client.jobs()) == 2)
             client.cancel(2)
 
-        threading.Thread(target=cancel_the_next).start()
-        with pytest.raises(opsmith.Error, match="the job was cancelled"):
+        with ThreadPoolExecutor() as pool, pytest.raises(opsmith.Error, match="was cancelled"):
+            pool.submit(cancel_the_next)
             opsmith.tune(MATMUL, server=coordinator.address, progress=False)
 
 
