@@ -213,7 +213,7 @@ class KernelTemplate {
                  [&](int axis) { return !uses(operands_[panel], axis); });
     const double panel_bytes = span_bytes(panel, {columns});
     const double rows_bytes = span_bytes(1 - panel, rows);
-    const bool large_panel = panel_bytes > kCacheBytes / 4 && !streams_panel();
+    const bool large_panel = 4 * panel_bytes > kCacheBytes && !streams_panel();
     const bool keeps_panel =
         knobs_.word("keep", {"panel", "rows"}, large_panel ? "panel" : "rows") == "panel";
     const double streamed = keeps_panel ? rows_bytes : panel_bytes;

@@ -55,6 +55,10 @@ Program lower_cpu(const Definition& definition, const Schedule& schedule, const 
   const Definition lowered =
       shares ? *share_outer_loop(definition, schedule.shared_block) : definition;
   Program program{lowered.buffers};
+  // Winograd's transforms reach all the planes of a temporary at once.
+  for (Buffer& buffer : program.buffers) {
+    if (schedule.winograd_tile != 0 && buffer.role == Role::temporary) pad_rows(buffer.type);
+  }
   Routine shared;
   for (size_t id = 0; id < lowered.kernels.size(); ++id) {
     const Kernel& kernel = lowered.kernels[id];

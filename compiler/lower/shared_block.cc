@@ -34,13 +34,6 @@ std::optional<Dims> dims_of_first_axis(const Kernel& kernel, const Shape& shape)
   return std::nullopt;
 }
 
-// Rows a power of two apart would compete for a few cache sets.
-void pad_rows(TensorType& type) {
-  constexpr int64_t kLine = 64;
-  const int size = byte_size(type.dtype);
-  if (type.shape.back() * size % (4 * kLine) == 0) type.shape.back() += kLine / size;
-}
-
 bool shrink_temporary(Definition& definition, Kernel& writer, int64_t block) {
   const int id = writer.output;
   const Shape shape = definition.buffers[id].type.shape;
@@ -83,6 +76,12 @@ bool is_read_in_step(const Definition& definition, const Kernel& writer) {
 }
 
 }  // namespace
+
+void pad_rows(TensorType& type) {
+  constexpr int64_t kLine = 64;
+  const int size = byte_size(type.dtype);
+  if (type.shape.back() * size % (4 * kLine) == 0) type.shape.back() += kLine / size;
+}
 
 std::optional<Definition> share_outer_loop(const Definition& definition, int64_t block) {
   Definition shared = definition;

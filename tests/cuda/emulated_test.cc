@@ -119,9 +119,10 @@ TEST(Emulator, CatchesEveryDroppedBarrier) {
   EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, [](Stmt&) {}),
               testing::ElementsAre(std::nullopt, std::nullopt, std::nullopt));
   EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, drop), all_caught(3));
-  EXPECT_THAT(
-      verdicts("softmax(f32[4,512], axis=1)", {{"threads_k", "128"}}, cuda_call::kBarrier, drop),
-      all_caught(4));
+  // The third guards nothing here: each thread sums the exponentials that it made itself.
+  const auto caught = testing::Ne(std::nullopt);
+  EXPECT_THAT(verdicts("softmax(f32[4,512], axis=1)", {{"threads_k", "128"}}, cuda_call::kBarrier, drop),
+              testing::ElementsAre(caught, caught, std::nullopt, caught, caught));
 }
 
 TEST(Emulator, CatchesADroppedWait) {

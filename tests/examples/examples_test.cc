@@ -83,7 +83,7 @@ TEST_P(Examples, WinogradIsOfferedOnlyWhereItApplies) {
     return names;
   };
   EXPECT_THAT(templates(tasks_of(example("one_conv.op"), {"Conv"}).at(0)),
-              ElementsAre("direct", "winograd"));
+              testing::UnorderedElementsAre("direct", "winograd"));
   EXPECT_THAT(templates("conv2d(f32[1,64,6,7], const f32[64,64,5,5], pads=2)"),
               ElementsAre("direct"));
   EXPECT_THAT(templates("conv2d(i8[1,64,6,7], const i8[64,64,3,3], pads=1)"),

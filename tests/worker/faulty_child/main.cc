@@ -22,7 +22,7 @@ class FaultyMeasurer : public Measurer {
   Machine machine() const override { return {.cores = 6, .gpu = gpu_ ? 0 : -1}; }
 
   Compiled compile(const v1::Lease& lease) override {
-    const std::string act = lease.task();
+    const std::string& act = lease.task();
     // Long enough for neighbours to be compiling when one of them crashes.
     usleep(5000);
     if (act == "abort the compiler") {
