@@ -21,9 +21,10 @@ constexpr int kSwapDelay = 4;
 // The brood is smaller where a schedule has many kernels, and so is slow to make.
 constexpr size_t kBrood = 40;
 constexpr size_t kSmallBrood = 12;
-// A large fleet wants proposals quickly. For each this many trials under way, a brood serves one
-// more.
-constexpr size_t kTrialsForASharedBrood = 32;
+// With more trials than this under way, proposals must come quickly: a brood then serves one more
+// for each dozen of them.
+constexpr size_t kLargeFleet = 32;
+constexpr size_t kTrialsForASharedBrood = 12;
 constexpr size_t kMostProspects = 192;
 constexpr size_t kElite = 24;
 constexpr int kLeastDifference = 2;
@@ -115,7 +116,9 @@ class GuidedStrategy : public Strategy {
 
  private:
   bool is_brood_due(ArmState& state) const {
-    if (++state.proposals_since_brood <= under_way_ / kTrialsForASharedBrood) return false;
+    if (under_way_ > kLargeFleet &&
+        ++state.proposals_since_brood <= under_way_ / kTrialsForASharedBrood)
+      return false;
     state.proposals_since_brood = 0;
     return true;
   }
@@ -141,7 +144,7 @@ class GuidedStrategy : public Strategy {
 
   void train_if_due(Random& random) {
     const size_t interval = std::clamp(own_examples_ / 16, kFewestExamples, kLongestInterval);
-    const bool large_fleet = model_ && under_way_ > kTrialsForASharedBrood;
+    const bool large_fleet = model_ && under_way_ > kLargeFleet;
     if (unread_.size() < (large_fleet ? std::max(interval, under_way_) : interval)) return;
     read_results();
     own_examples_ = std::ranges::count_if(

@@ -13,6 +13,7 @@ namespace {
 // These keep the code small. A tile without its own copy tests its bounds at run time.
 constexpr int64_t kMostBorderTiles = 2;
 constexpr int64_t kMostCopies = 12;
+constexpr int64_t kUncachedOutputBytes = 4 << 20;
 
 class TileLowering {
  public:
@@ -170,6 +171,17 @@ class TileLowering {
     return block;
   }
 
+  // A large output's lines arrive while the tile is computed, instead of stalling its stores.
+  Block prefetch_output(Address output) const {
+    if (!vector_ || reduces_lanes() || turned_ ||
+        program_.buffers[kernel_.output].type.bytes() < kUncachedOutputBytes)
+      return {};
+    for (Index& index : output.indices) index = index.substitute({{nest_.id(*vector_), 0}});
+    std::vector<size_t> loops = spatial_;
+    std::erase(loops, *vector_);
+    return nest_.around(loops, {}, block_of({Call{"prefetch", {output}}}));
+  }
+
   Block tile(const Substitution& at) {
     Address output{kernel_.output};
     for (const Index& index : kernel_.store) output.indices.push_back(index.substitute(at));
@@ -190,7 +202,8 @@ class TileLowering {
 
     const DType type = kernel_.body->type;
     const Expr identity = identity_of(kernel_.reducer, type);
-    Block block = nest_.around(held_, {}, block_of({Store{accumulator_, identity}}));
+    Block block = prefetch_output(output);
+    append(block, nest_.around(held_, {}, block_of({Store{accumulator_, identity}})));
     append(block, accumulate(at));
     if (reduces_lanes()) {
       append(block, nest_.around(spatial_, {}, block_of({Store{result_, identity}})));
