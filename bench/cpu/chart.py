@@ -6,6 +6,8 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
+TICKS = [0.7, 1, 1.5, 2, 3, 5, 10]
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -23,10 +25,13 @@ def main() -> None:
     for position, (label, ratios) in enumerate(series.items()):
         low, middle, high = zip(*(ratios[name] for name in names), strict=True)
         places = [i + (position + 0.5) * width - 0.4 for i in range(len(names))]
-        axes.bar(places, middle, width, label=label)
+        axes.bar(places, [ratio - 1 for ratio in middle], width, bottom=1, label=label)
         axes.vlines(places, low, high, color="black", linewidth=0.8)
     axes.axhline(1, color="black", linewidth=0.8, linestyle="--")
     axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor")
+    axes.set_yscale("log")
+    axes.set_yticks(TICKS, [f"{tick}x" for tick in TICKS])
+    axes.minorticks_off()
     axes.set_ylabel("peer's time / opsmith's")
     axes.margins(x=0.01)
     axes.spines[["top", "right"]].set_visible(False)

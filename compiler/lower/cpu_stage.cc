@@ -48,6 +48,32 @@ std::vector<Dim> layout_of(const LoopNest& nest, const Stage& stage, const Expr&
   return dims;
 }
 
+// `value` less the bounds that can hold throughout the loops. `interior` gains the conditions for
+// that, which do not depend on those loops.
+Expr without_guards(const Expr& value, const std::vector<For>& loops,
+                    std::vector<Bound>& interior) {
+  Substitution start;
+  for (const For& loop : loops) start[loop.variable] = 0;
+  const auto hoist = [&](const Bound& bound) {
+    const auto is_linear = [&](const For& loop) {
+      return bound.index.stride(loop.variable).has_value();
+    };
+    if (!std::all_of(loops.begin(), loops.end(), is_linear)) return false;
+    const Index base = bound.index.substitute(start);
+    const Range reach = (bound.index - base).range();
+    const int64_t room = bound.extent - (reach.max - reach.min);
+    if (room <= 0 || base.is_constant()) return false;
+    interior.push_back({base + reach.min, room});
+    return true;
+  };
+  return rewrite(value, [&](const Expr& node) {
+    if (node->op != Op::guard) return node;
+    std::vector<Bound> kept = node->bounds;
+    std::erase_if(kept, hoist);
+    return guard(kept, node->args[0], node->args[1]);
+  });
+}
+
 // Loops over `dims` that copy the operand with its axes starting at `origin`. The last dimension
 // goes in vectors; if the copy `interleaves`, the last two are one vector.
 Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Dim>& dims,
@@ -80,14 +106,20 @@ Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Di
     origin[dims[i].axis] = origin[dims[i].axis] + indices[i] * dims[i].stride;
   std::vector<Bound> inside;
   for (const auto& [axis, value] : origin) inside.push_back({value, kernel.axes[axis].extent});
-  Block body = block_of({Store{
-      {buffer, indices}, guard(inside, substitute(operand, origin), constant(operand->type, 0))}});
-  if (!dims.empty()) body = only_if({{indices.back(), dims.back().extent}}, std::move(body));
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-    loop->body = std::move(body);
-    body = block_of({std::move(*loop)});
-  }
-  return body;
+  const auto copy = [&](const Expr& value) {
+    Block body = block_of({Store{{buffer, indices}, value}});
+    if (!dims.empty()) body = only_if({{indices.back(), dims.back().extent}}, std::move(body));
+    for (For loop : std::vector(loops.rbegin(), loops.rend())) {
+      loop.body = std::move(body);
+      body = block_of({std::move(loop)});
+    }
+    return body;
+  };
+  const Expr value = guard(inside, substitute(operand, origin), constant(operand->type, 0));
+  std::vector<Bound> interior;
+  const Expr unguarded = without_guards(value, loops, interior);
+  if (routine.at_load || interior.empty()) return copy(value);
+  return block_of({If{interior, copy(unguarded), copy(value)}});
 }
 
 std::string source_name(const Expr& operand, const Program& program) {

@@ -1,1 +1,1 @@
-opsmith_test(tuner opsmith_tuner opsmith_graph opsmith_codegen)
+opsmith_test(tuner opsmith_replay)
