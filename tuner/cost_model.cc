@@ -19,7 +19,7 @@ constexpr std::pair<const char*, const char*> kParameters[] = {{"objective", "re
                                                                {"gamma", "0"},
                                                                {"min_child_weight", "0.3"},
                                                                {"colsample_bytree", "0.4"},
-                                                               {"base_score", "0.7"},
+                                                               {"base_score", "0.5"},
                                                                {"nthread", "1"},
                                                                {"verbosity", "0"}};
 

@@ -7,8 +7,8 @@
 
 namespace opsmith {
 
-// Gradient-boosted trees that predict a schedule's speed as a share of its task's best. Everything
-// runs on the calling thread, and is deterministic.
+// Gradient-boosted trees that predict a schedule's speed, on a scale up to its task's best.
+// Everything runs on the calling thread, and is deterministic.
 class CostModel {
  public:
   struct Examples {

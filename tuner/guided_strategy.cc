@@ -10,7 +10,7 @@
 namespace opsmith {
 namespace {
 
-// The model is first trained at this many examples, and again after each further sixteenth.
+// The model is first trained at this many examples, and again after each further twelfth.
 constexpr size_t kFewestExamples = 4;
 constexpr size_t kLongestInterval = 128;
 constexpr size_t kMostExamples = 1200;
@@ -29,6 +29,9 @@ constexpr size_t kMostProspects = 192;
 constexpr size_t kElite = 24;
 constexpr int kLeastDifference = 2;
 constexpr int kHintsTriedFirst = 2;
+// An arm's first proposals have few measured parents, so they search the model itself further.
+constexpr int kOpeningTurns = 12;
+constexpr int kOpeningGenerations = 3;
 
 enum class Move {
   exploit,  // what the model likes best
@@ -99,7 +102,10 @@ class GuidedStrategy : public Strategy {
     }
     if (!training_.valid()) train_if_due(random);
     swap_model_if_due();
-    const Move move = model_ ? kMoves[turn % std::size(kMoves)] : Move::explore;
+    const bool opening = turn < kOpeningTurns && under_way_ <= kLargeFleet;
+    const Move move = !model_   ? Move::explore
+                      : opening ? Move::exploit
+                                : kMoves[turn % std::size(kMoves)];
     if (move == Move::explore) return explore(arm, random);
     if (std::exchange(state.model_version, model_version_) != model_version_) {
       state.chosen.clear();
@@ -109,7 +115,8 @@ class GuidedStrategy : public Strategy {
     if (PointPtr point = move == Move::descend ? descend(arm, state, random) : nullptr)
       return point;
     if (is_brood_due(state) || state.prospects.size() < kElite) {
-      admit(arm, brood(arm, state, hints, random), state.prospects);
+      for (int generation = opening ? kOpeningGenerations : 1; generation > 0; --generation)
+        admit(arm, brood(arm, state, hints, random), state.prospects);
     }
     return take_best(arm, state, state.prospects);
   }
@@ -143,7 +150,8 @@ class GuidedStrategy : public Strategy {
   }
 
   void train_if_due(Random& random) {
-    const size_t interval = std::clamp(own_examples_ / 16, kFewestExamples, kLongestInterval);
+    const size_t interval =
+        model_ ? std::clamp<size_t>(own_examples_ / 12, 1, kLongestInterval) : kFewestExamples;
     const bool large_fleet = model_ && under_way_ > kLargeFleet;
     if (unread_.size() < (large_fleet ? std::max(interval, under_way_) : interval)) return;
     read_results();
@@ -157,7 +165,8 @@ class GuidedStrategy : public Strategy {
       // Telling the fast from the very fast matters most.
       if (!random.chance(speed > 0.95 ? 3 * share : share)) continue;
       chosen.features.push_back(example.features);
-      chosen.speeds.push_back(speed);
+      // The cube spreads the fast ones apart.
+      chosen.speeds.push_back(speed * speed * speed);
       chosen.weights.push_back((0.2 + speed * speed) *
                                (example.task < context_.own_tasks ? 1 : 0.3));
     }

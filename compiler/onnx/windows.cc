@@ -25,7 +25,8 @@ class Window {
     dilations_ = list("dilations", 1, Integers(rank(), 1));
     auto_pad_ = node.word("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
     pads_ = node.integers("pads", Integers(2 * rank()));
-    if (pads_.size() != 2 * rank() || !std::ranges::all_of(pads_, std::in_range<int32_t, int64_t>)) {
+    if (pads_.size() != 2 * rank() ||
+        !std::ranges::all_of(pads_, std::in_range<int32_t, int64_t>)) {
       build.refuse("pads={} must have {} entries of 32 bits", to_string(pads_), 2 * rank());
     }
     if (auto_pad_ != "NOTSET" && pads_ != Integers(2 * rank())) {

@@ -121,8 +121,9 @@ TEST(Emulator, CatchesEveryDroppedBarrier) {
   EXPECT_THAT(verdicts(kMatmul, kTiles, cuda_call::kBarrier, drop), all_caught(3));
   // The third guards nothing here: each thread sums the exponentials that it made itself.
   const auto caught = testing::Ne(std::nullopt);
-  EXPECT_THAT(verdicts("softmax(f32[4,512], axis=1)", {{"threads_k", "128"}}, cuda_call::kBarrier, drop),
-              testing::ElementsAre(caught, caught, std::nullopt, caught, caught));
+  EXPECT_THAT(
+      verdicts("softmax(f32[4,512], axis=1)", {{"threads_k", "128"}}, cuda_call::kBarrier, drop),
+      testing::ElementsAre(caught, caught, std::nullopt, caught, caught));
 }
 
 TEST(Emulator, CatchesADroppedWait) {

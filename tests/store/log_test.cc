@@ -147,7 +147,9 @@ TEST_F(LogTest, RefusesWhatIsNotALogOrIsNewerAndLeavesItUntouched) {
   SQLite::Database(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE)
       .exec("CREATE TABLE t (x)");
   expect_refused("not an opsmith log");
-  { const Log created(path, Log::Access::write); }
+  {
+    const Log created(path, Log::Access::write);
+  }
   SQLite::Database(path.string(), SQLite::OPEN_READWRITE).exec("PRAGMA user_version = 2");
   expect_refused("newer opsmith");
 

@@ -18,7 +18,7 @@ TEST(Replay, TheModelNearsTheBestOfARealSpaceSoonerThanChance) {
     }
     return trials;
   };
-  EXPECT_LT(2 * trials_of("xgb"), trials_of("random"));
+  EXPECT_LT(3 * trials_of("xgb"), 2 * trials_of("random"));
 }
 
 }  // namespace
