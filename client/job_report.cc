@@ -6,27 +6,12 @@
 #include "client/record_json.h"
 #include "client/table.h"
 #include "compiler/base/error.h"
+#include "server/totals.h"
 
 namespace opsmith {
 namespace {
 
 constexpr double kSecondsBetweenLines = 1;
-
-// Over the tasks that have both times, each as often as it occurs.
-struct Totals {
-  double default_us = 0;
-  double best_us = 0;
-};
-
-Totals totals_of(const v1::Job& job) {
-  Totals totals;
-  for (const v1::TaskProgress& task : job.tasks()) {
-    if (task.default_us() == 0) continue;
-    totals.default_us += task.count() * task.default_us();
-    totals.best_us += task.count() * task.best_us();
-  }
-  return totals;
-}
 
 std::string speed_up(double default_us, double best_us) {
   return default_us > 0 && best_us > 0 ? fmt::format("{:.2f}x", default_us / best_us) : "-";

@@ -58,7 +58,7 @@ class OneDnn:
         return self._make("memory_create", layout, self.engine, c_void_p(array.ctypes.data))
 
     def _call(self, descriptor: c_void_p, memories: dict[int, c_void_p]) -> Call:
-        table = (Argument * len(memories))(*memories.items())
+        table = (Argument * len(memories))(*(Argument(*entry) for entry in memories.items()))
         arguments = (self._make("primitive_create", descriptor), self.stream, len(memories), table)
         execute = self.dnnl.dnnl_primitive_execute
         return lambda: execute(*arguments)

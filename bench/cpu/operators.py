@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import library
@@ -44,7 +45,7 @@ def opsmith_call(
 
 def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -> Result:
     threads, seconds = arguments.threads, arguments.seconds
-    builders = {
+    builders: dict[str, Callable[[Array], Call]] = {
         "opsmith": lambda result: opsmith_call(workload, result, threads, seconds, arguments)
     }
     if arguments.scaling:

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/totals.h"
+
 namespace opsmith {
 namespace {
 
@@ -29,13 +31,7 @@ json message_json(const google::protobuf::Message& message) {
 
 json job_summary(v1::Job job) {
   const int task_count = job.tasks_size();
-  double default_us = 0;
-  double best_us = 0;
-  for (const v1::TaskProgress& task : job.tasks()) {
-    if (task.default_us() == 0) continue;
-    default_us += task.count() * task.default_us();
-    best_us += task.count() * task.best_us();
-  }
+  const auto [default_us, best_us] = totals_of(job);
   job.clear_tasks();
   json summary = message_json(job);
   summary.update({{"task_count", task_count}, {"default_us", default_us}, {"best_us", best_us}});

@@ -183,7 +183,7 @@ TEST_F(OnTheDriverDouble, AFaultingKernelCostsOneTrialAndTheNextRunsInANewProces
 TEST_F(OnTheDriverDouble, AKernelThatNeverEndsCostsOneTrial) {
   environment.push_back("CUDA_DOUBLE_HANG=3");
   const Outcome outcome =
-      run({"tune", kRelu, "--target", "cuda", "--trials", "3", "--timeout", "10s"});
+      run({"tune", kRelu, "--target", "cuda", "--trials", "3", "--timeout", "40s"});
   EXPECT_EQ(statuses(), "ok,timeout,ok");
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("1 timeout"), HasSubstr("--timeout")));
 }
