@@ -20,6 +20,8 @@ constexpr int kMostPlayoffsInARow = 4;
 constexpr double kPlayoffSecondsPerTrial = 0.008;
 constexpr double kShortestPlayoff = 0.1;
 constexpr double kLongestPlayoff = 4;
+// The most of a time budget that is kept for the last playoffs, which may not need it.
+constexpr double kClosingShare = 0.05;
 constexpr double kOrdinaryNoise = 0.03;
 constexpr double kMostStretch = 4;
 // What getting a playoff's entrants ready costs, in trials.
@@ -91,7 +93,9 @@ double Search::playoff_seconds(int task) const {
                                     kShortestPlayoff, kLongestPlayoff);
   // Without a deadline, a noisy machine gets the time that a sound verdict takes.
   const double stretch = std::clamp(search.standings().noise() / kOrdinaryNoise, 1.0, kMostStretch);
-  return settings_.seconds > 0 ? seconds : seconds * stretch;
+  if (settings_.seconds == 0) return seconds * stretch;
+  const double share = static_cast<double>(search.trials()) / static_cast<double>(trials_done_ + 1);
+  return std::clamp(kClosingShare * settings_.seconds * share, kShortestPlayoff, seconds);
 }
 
 std::optional<Assignment> Search::next_playoff(bool closing, double seconds_left) {

@@ -199,6 +199,13 @@ TEST(Search, KeepsToATimeBudgetPlayoffsIncluded) {
   }
 }
 
+TEST(Search, SpendsATimeBudgetWhenTrialsAreQuickAndPlayoffsEndEarly) {
+  Search search({square_space(60)}, {}, {test_target(), "random", 0, 0, 20});
+  Simulation simulation{.truth = bowl, .seconds_a_trial = 0.02};
+  simulation.run(search);
+  EXPECT_NEAR(simulation.elapsed, 20, 2);
+}
+
 TEST(Search, ResumesWithoutRepeatingAndALaterJobKeepsTheWinner) {
   TaskSetup task = square_space(20);
   Search first({task}, {}, {test_target(), "ga", 0, 37});
