@@ -116,9 +116,11 @@ Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Di
     return body;
   };
   const Expr value = guard(inside, substitute(operand, origin), constant(operand->type, 0));
+  // What runs once is not worth a second copy of its code.
+  if (routine.at_load) return copy(value);
   std::vector<Bound> interior;
   const Expr unguarded = without_guards(value, loops, interior);
-  if (routine.at_load || interior.empty()) return copy(value);
+  if (interior.empty()) return copy(value);
   return block_of({If{interior, copy(unguarded), copy(value)}});
 }
 
