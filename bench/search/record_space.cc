@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <utility>
 
@@ -19,9 +20,14 @@ using namespace opsmith;
 
 constexpr size_t kLeastSchedules = 2000;
 constexpr double kLargestGrid = 40000;
-// After the first pass, each pass times again those within this factor of the best.
-constexpr double kContenders[] = {HUGE_VAL, 1.4, 1.15, 1.08, 1.06};
 constexpr double kSecondsEach = 0.006;
+
+// After a first rough timing, those within `factor` of the best are timed `rounds` more times.
+struct Heat {
+  double factor = 0;
+  int rounds = 0;
+};
+constexpr Heat kHeats[] = {{1.5, 1}, {1.25, 2}, {1.12, 4}, {1.07, 12}};
 
 struct Entry {
   Config config;
@@ -29,6 +35,8 @@ struct Entry {
   std::string text;
   std::shared_ptr<const CompiledTask> code;
   double time_us = HUGE_VAL;
+  // Its times over the pacer's.
+  std::vector<double> ratios;
 };
 
 using Value = std::pair<std::string, std::string>;
@@ -86,17 +94,40 @@ std::vector<Entry> thinned(const Space& space) {
   return distinct(entries);
 }
 
-void measure(const Task& task, const Target& target, const Device& device,
-             std::vector<Entry>& entries) {
+// Compiles, verifies and roughly times entries. Several threads may share `next`.
+void survey(const Task& task, const Target& target, const Device& device,
+            std::vector<Entry>& entries, std::atomic<size_t>& next) {
   Bench bench(task, baseline_schedule(task.definition, target), target, device);
   double best_us = HUGE_VAL;
-  for (const double factor : kContenders) {
+  for (size_t at = next++; at < entries.size(); at = next++) {
+    Entry& entry = entries[at];
+    entry.code = compile_task(task, entry.schedule, target, device);
+    if (const auto wrong = bench.verify(entry.code))
+      throw std::runtime_error(*wrong + " under " + entry.text);
+    entry.time_us = bench.time({entry.code}, {kSecondsEach, best_us}).front();
+    best_us = std::min(best_us, entry.time_us);
+  }
+}
+
+// Times the contenders interleaved with one pacer, which cancels the machine's changes of speed.
+void settle(const Task& task, const Target& target, const Device& device,
+            std::vector<Entry>& entries) {
+  Bench bench(task, baseline_schedule(task.definition, target), target, device);
+  const Entry pacer = std::ranges::min(entries, {}, &Entry::time_us);
+  for (const auto& [factor, rounds] : kHeats) {
+    const double limit_us =
+        factor * std::ranges::min_element(entries, {}, &Entry::time_us)->time_us;
+    for (int round = 0; round < rounds; ++round) {
+      for (Entry& entry : entries) {
+        if (entry.time_us > limit_us) continue;
+        const std::vector<double> pair = bench.time({entry.code, pacer.code}, {kSecondsEach});
+        entry.ratios.push_back(pair[0] / pair[1]);
+      }
+    }
     for (Entry& entry : entries) {
-      if (entry.time_us > factor * best_us) continue;
-      if (const auto wrong = factor == HUGE_VAL ? bench.verify(entry.code) : std::nullopt)
-        throw std::runtime_error(*wrong + " under " + entry.text);
-      entry.time_us = std::min(entry.time_us, bench.time({entry.code}, {kSecondsEach}).front());
-      best_us = std::min(best_us, entry.time_us);
+      if (entry.ratios.empty()) continue;
+      std::ranges::sort(entry.ratios);
+      entry.time_us = pacer.time_us * entry.ratios[entry.ratios.size() / 2];
     }
   }
 }
@@ -114,12 +145,12 @@ int main(int argc, char** argv) {
   target.threads = 1;
   const Space space = spaces_for(task.definition, target).front();
   std::vector<Entry> entries = thinned(space);
-  fmt::print(stderr, "compiling {} schedules\n", entries.size());
-  parallel_for(entries.size(), device.target.threads, [&](size_t at) {
-    entries[at].code = compile_task(task, entries[at].schedule, target, device);
-  });
-  fmt::print(stderr, "timing them\n");
-  measure(task, target, device, entries);
+  fmt::print(stderr, "surveying {} schedules\n", entries.size());
+  const int cores = device.target.threads;
+  std::atomic<size_t> next = 0;
+  parallel_for(cores, cores, [&](size_t) { survey(task, target, device, entries, next); });
+  fmt::print(stderr, "timing the fastest\n");
+  settle(task, target, device, entries);
 
   fmt::print("{}\n{}\n{}\n", task.text, target.name(), space.name());
   for (const auto& [name, value] : entries.front().config) fmt::print("{},", name);

@@ -25,7 +25,7 @@ std::vector<Tensor> run_task(const std::shared_ptr<const CompiledTask>& code,
                              const std::vector<Tensor>& operands, const Device& device);
 
 struct TimingPlan {
-  // About how long to spend on each kernel; it is always called at least twice.
+  // About how long to spend on each kernel; only a clear loser is called less than twice.
   double seconds = 0.02;
   // Stops early once a kernel is clearly slower than this. 0 never does.
   double give_up_above_us = 0;

@@ -27,9 +27,10 @@ struct Contestant {
 
   // The closer it is to the limit, the longer it gets to prove itself.
   bool done(const TimingPlan& plan) const {
-    if (samples < 2) return false;
     const double progress = spent / (plan.seconds * 1e6);
     const double behind = plan.give_up_above_us > 0 ? best / plan.give_up_above_us : 0;
+    // An interruption can spoil one sample, but seldom by so much.
+    if (samples < 2) return progress >= 2 && behind > 2;
     return progress >= 1 || behind > 2 || (behind > 1.2 && progress >= 0.25);
   }
 };
