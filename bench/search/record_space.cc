@@ -20,14 +20,15 @@ using namespace opsmith;
 
 constexpr size_t kLeastSchedules = 2000;
 constexpr double kLargestGrid = 40000;
-constexpr double kSecondsEach = 0.006;
+constexpr double kRoughSeconds = 0.004;
+constexpr double kRoundMicroseconds = 8000;
 
 // After a first rough timing, those within `factor` of the best are timed `rounds` more times.
 struct Heat {
   double factor = 0;
   int rounds = 0;
 };
-constexpr Heat kHeats[] = {{1.5, 1}, {1.25, 2}, {1.12, 4}, {1.07, 12}};
+constexpr Heat kHeats[] = {{2.5, 1}, {1.6, 2}, {1.3, 4}, {1.15, 10}, {1.08, 30}};
 
 struct Entry {
   Config config;
@@ -104,7 +105,7 @@ void survey(const Task& task, const Target& target, const Device& device,
     entry.code = compile_task(task, entry.schedule, target, device);
     if (const auto wrong = bench.verify(entry.code))
       throw std::runtime_error(*wrong + " under " + entry.text);
-    entry.time_us = bench.time({entry.code}, {kSecondsEach, best_us}).front();
+    entry.time_us = bench.time({entry.code}, {kRoughSeconds, best_us}).front();
     best_us = std::min(best_us, entry.time_us);
   }
 }
@@ -119,9 +120,11 @@ void settle(const Task& task, const Target& target, const Device& device,
         factor * std::ranges::min_element(entries, {}, &Entry::time_us)->time_us;
     for (int round = 0; round < rounds; ++round) {
       for (Entry& entry : entries) {
-        if (entry.time_us > limit_us) continue;
-        const std::vector<double> pair = bench.time({entry.code, pacer.code}, {kSecondsEach});
-        entry.ratios.push_back(pair[0] / pair[1]);
+        for (double spent_us = 0; entry.time_us <= limit_us && spent_us < kRoundMicroseconds;) {
+          const std::vector<double> pair = bench.time({entry.code, pacer.code}, {.seconds = 0});
+          entry.ratios.push_back(pair[0] / pair[1]);
+          spent_us += pair[0] + pair[1];
+        }
       }
     }
     for (Entry& entry : entries) {
