@@ -19,7 +19,7 @@ namespace {
 using namespace opsmith;
 
 constexpr size_t kLeastSchedules = 2000;
-constexpr double kLargestGrid = 40000;
+constexpr double kLargestGrid = 60000;
 constexpr double kRoughSeconds = 0.004;
 constexpr double kRoundMicroseconds = 8000;
 
@@ -28,7 +28,7 @@ struct Heat {
   double factor = 0;
   int rounds = 0;
 };
-constexpr Heat kHeats[] = {{2.5, 1}, {1.6, 2}, {1.3, 4}, {1.15, 10}, {1.08, 30}};
+constexpr Heat kHeats[] = {{5, 1}, {1.6, 2}, {1.3, 4}, {1.15, 10}, {1.08, 30}};
 
 struct Entry {
   Config config;
