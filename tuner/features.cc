@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tuner/nest.h"
+#include "tuner/estimate.h"
 
 namespace opsmith {
 namespace {
@@ -18,17 +18,6 @@ constexpr int kOuterLoops = 2;
 constexpr double kCacheBytes[] = {24 << 10, 192 << 10, 768 << 10, 8 << 20};
 constexpr double kThreadsPerMultiprocessor = 2048;
 constexpr double kRegistersPerMultiprocessor = 65536;
-
-bool is_in_registers(const Loop& loop) {
-  return loop.kind == LoopKind::unroll || loop.kind == LoopKind::vector || loop.extent == 1;
-}
-
-// The depth at which the innermost run of unrolled and vector loops starts.
-int register_depth(const Nest& nest) {
-  int depth = nest.depth();
-  while (depth > 0 && is_in_registers(nest.schedule().loops[depth - 1])) --depth;
-  return depth;
-}
 
 double unrolled(const Nest& nest, bool reducing) {
   double product = 1;
@@ -68,7 +57,7 @@ Values outline(const Nest& nest, const Target& target) {
   const bool cuda = target.backend == Backend::cuda;
   const double items = nest.extent_of(LoopKind::parallel);
   const double padded = nest.trips(nest.depth());
-  const int registers = register_depth(nest);
+  const int registers = nest.register_depth();
   Values values = {nest.points() / padded,
                    unrolled(nest, false),
                    unrolled(nest, true),
@@ -89,29 +78,19 @@ double traffic(const Nest& nest, int access, int depth) {
 }
 
 void add_register_tile(Values& values, const Nest& nest) {
-  const int depth = register_depth(nest);
+  const int depth = nest.register_depth();
   for (int access = 0; access < Nest::kAccesses; ++access) {
     values.push_back(nest.bytes(access, depth));
   }
   values.push_back(traffic(nest, 0, depth) + traffic(nest, 1, depth));
   values.push_back(unrolled(nest, false) * unrolled(nest, true));
-  // How long the accumulators live, and how often they are stored and loaded again.
-  double inside = unrolled(nest, true);
-  double outside = 1;
-  bool adjacent = true;
-  for (int at = depth - 1; at >= 0; --at) {
-    const Loop& loop = nest.schedule().loops[at];
-    if (loop.kind == LoopKind::thread || loop.extent == 1) continue;
-    adjacent = adjacent && nest.reduces(loop);
-    if (nest.reduces(loop)) (adjacent ? inside : outside) *= loop.extent;
-  }
-  values.insert(values.end(), {inside, outside});
+  const auto [life, passes] = nest.accumulation();
+  values.insert(values.end(), {life, passes});
 }
 
 void add_caches(Values& values, const Nest& nest) {
   for (const double capacity : kCacheBytes) {
-    int depth = 0;
-    while (depth < nest.depth() && nest.total_bytes(depth) > capacity) ++depth;
+    const int depth = nest.depth_that_fits(capacity);
     for (int access = 0; access < Nest::kAccesses; ++access) {
       values.push_back(traffic(nest, access, depth));
     }
@@ -120,7 +99,7 @@ void add_caches(Values& values, const Nest& nest) {
 
 void add_loop_order(Values& values, const Nest& nest) {
   std::vector<int> depths;
-  for (int at = 0; at < register_depth(nest); ++at) {
+  for (int at = 0; at < nest.register_depth(); ++at) {
     if (nest.schedule().loops[at].extent > 1) depths.push_back(at);
   }
   const auto add = [&](int position) {
@@ -140,8 +119,8 @@ void add_loop_order(Values& values, const Nest& nest) {
 double add_stages(Values& values, const Nest& nest) {
   double local_bytes = 0;
   for (int operand = 0; operand < 2; ++operand) {
-    const auto stage = std::ranges::find(nest.schedule().stages, operand, &Stage::operand);
-    if (stage == nest.schedule().stages.end()) {
+    const Stage* stage = nest.stage(operand);
+    if (!stage) {
       values.insert(values.end(), 3, -1);
     } else if (stage->depth == Stage::kAtLoad) {
       values.insert(values.end(), 3, 0);
@@ -196,6 +175,14 @@ void add_knobs(Values& values, const Config& config) {
   values.insert(values.end(), slots.begin(), slots.end());
 }
 
+double log_estimate(const Definition& definition, const std::vector<Nest>& nests,
+                    const Target& target) {
+  if (target.backend != Backend::cpu) return 0;
+  double cycles = 0;
+  for (const Nest& nest : nests) cycles += estimate_cpu_cycles(nest, target);
+  return std::log(cycles / std::max(1.0, operation_count(definition)));
+}
+
 }  // namespace
 
 Features features_of(const Definition& definition, const Point& point, const Target& target) {
@@ -216,6 +203,7 @@ Features features_of(const Definition& definition, const Point& point, const Tar
   }
 
   Values values = outline(heaviest, target);
+  values.insert(values.begin() + kEstimateFeature, log_estimate(definition, nests, target));
   add_detail(values, heaviest, target);
   values.insert(values.end(),
                 {schedule.winograd_tile + 0.0, schedule.split_k + 0.0, schedule.shared_block + 0.0,

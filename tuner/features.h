@@ -6,10 +6,12 @@
 
 namespace opsmith {
 
-constexpr size_t kScheduleFeatures = 115;
+constexpr size_t kScheduleFeatures = 116;
 constexpr size_t kKnobFeatures = 45;
 constexpr size_t kFeatureCount = kScheduleFeatures + kKnobFeatures;
 using Features = std::array<float, kFeatureCount>;
+// The logarithm of the estimated cycles for each of the task's operations; 0 on CUDA.
+constexpr size_t kEstimateFeature = 0;
 
 // What a cost model sees of a point that fits `definition`: what its schedule does, and its knobs'
 // values, for the effects that those figures miss. A feature means the same for every task of a

@@ -14,6 +14,8 @@ namespace {
 constexpr size_t kFewestExamples = 4;
 constexpr size_t kLongestInterval = 128;
 constexpr size_t kMostExamples = 1200;
+// A failed trial teaches as one this many times slower than the best would.
+constexpr double kFailurePenalty = 8;
 // From this many examples on, a model takes over some proposals after its training began.
 constexpr size_t kExamplesForBackground = 128;
 constexpr int kSwapDelay = 4;
@@ -44,7 +46,7 @@ constexpr Move kMoves[] = {Move::exploit, Move::descend, Move::exploit,
 struct Prospect {
   PointPtr point;
   Features features;
-  float speed = 0;
+  float cost = 0;
   // It is known to differ enough from this many of the first that the model has chosen.
   size_t unlike = 0;
 };
@@ -62,11 +64,7 @@ struct ArmState {
   std::vector<Prospect> neighbours;
 };
 
-struct Example {
-  int task = 0;
-  double time_us = kFailed;
-  Features features;
-};
+using Example = CostModel::Example;
 
 bool differ_enough(const Config& a, const Config& b) {
   int differences = 0;
@@ -103,7 +101,8 @@ class GuidedStrategy : public Strategy {
     if (!training_.valid()) train_if_due(random);
     swap_model_if_due();
     const bool opening = turn < kOpeningTurns && under_way_ <= kLargeFleet;
-    const Move move = !model_   ? Move::explore
+    const bool blind = model_version_ == 0 && context_.target.backend != Backend::cpu;
+    const Move move = blind     ? Move::explore
                       : opening ? Move::exploit
                                 : kMoves[turn % std::size(kMoves)];
     if (move == Move::explore) return explore(arm, random);
@@ -150,28 +149,28 @@ class GuidedStrategy : public Strategy {
   }
 
   void train_if_due(Random& random) {
-    const size_t interval =
-        model_ ? std::clamp<size_t>(own_examples_ / 12, 1, kLongestInterval) : kFewestExamples;
-    const bool large_fleet = model_ && under_way_ > kLargeFleet;
+    const size_t interval = model_version_ > 0
+                                ? std::clamp<size_t>(own_examples_ / 12, 1, kLongestInterval)
+                                : kFewestExamples;
+    const bool large_fleet = model_version_ > 0 && under_way_ > kLargeFleet;
     if (unread_.size() < (large_fleet ? std::max(interval, under_way_) : interval)) return;
     read_results();
     own_examples_ = std::ranges::count_if(
         examples_, [&](const Example& example) { return example.task < context_.own_tasks; });
     const double share = static_cast<double>(kMostExamples) / examples_.size();
-    CostModel::Examples chosen;
-    for (const Example& example : examples_) {
-      const double speed =
-          example.time_us == kFailed ? 0 : best_us_[example.task] / example.time_us;
+    std::vector<Example> chosen;
+    for (Example example : examples_) {
+      const double best_us = best_us_[example.task];
+      if (best_us == kFailed) continue;
+      if (example.time_us == kFailed) example.time_us = kFailurePenalty * best_us;
       // Telling the fast from the very fast matters most.
+      const double speed = best_us / example.time_us;
       if (!random.chance(speed > 0.95 ? 3 * share : share)) continue;
-      chosen.features.push_back(example.features);
-      // The cube spreads the fast ones apart.
-      chosen.speeds.push_back(speed * speed * speed);
-      chosen.weights.push_back((0.2 + speed * speed) *
-                               (example.task < context_.own_tasks ? 1 : 0.3));
+      example.weight = (0.2 + speed * speed) * (example.task < context_.own_tasks ? 1 : 0.3);
+      chosen.push_back(example);
     }
-    if (chosen.speeds.empty()) return;
-    const bool late = model_ && own_examples_ >= kExamplesForBackground;
+    if (chosen.empty()) return;
+    const bool late = model_version_ > 0 && own_examples_ >= kExamplesForBackground;
     const bool background = late && context_.threads > 1 && context_.hold_cores;
     training_ = std::async(background ? std::launch::async : std::launch::deferred,
                            [chosen = std::move(chosen), seed = random.below(INT32_MAX),
@@ -249,7 +248,7 @@ class GuidedStrategy : public Strategy {
     std::erase_if(added, [](const Prospect& prospect) { return !prospect.point; });
     score(added);
     prospects.insert(prospects.end(), added.begin(), added.end());
-    std::ranges::stable_sort(prospects, std::greater(), &Prospect::speed);
+    std::ranges::stable_sort(prospects, {}, &Prospect::cost);
     if (prospects.size() > kMostProspects) prospects.resize(kMostProspects);
   }
 
@@ -257,9 +256,9 @@ class GuidedStrategy : public Strategy {
   void score(std::vector<Prospect>& prospects) const {
     std::vector<Features> features;
     for (const Prospect& prospect : prospects) features.push_back(prospect.features);
-    const std::vector<float> speeds = model_->predict(features);
-    for (size_t at = 0; at < speeds.size(); ++at) {
-      prospects[at].speed = speeds[at];
+    const std::vector<float> costs = model_.predict(features);
+    for (size_t at = 0; at < costs.size(); ++at) {
+      prospects[at].cost = costs[at];
       prospects[at].unlike = 0;
     }
   }
@@ -285,7 +284,7 @@ class GuidedStrategy : public Strategy {
   size_t own_examples_ = 0;
   // Proposals whose times have not come.
   size_t under_way_ = 0;
-  std::optional<CostModel> model_;
+  CostModel model_;
   std::future<CostModel> training_;
   int proposals_until_swap_ = 0;
   int model_version_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "compiler/schedule/operands.h"
 
@@ -37,16 +38,20 @@ Expr largest_read(const Definition& definition, const Expr& expr, const Expr& ex
 Nest::Nest(const Definition& definition, const Kernel& kernel, const KernelSchedule& schedule)
     : kernel_(kernel), schedule_(schedule), bytes_(schedule.loops.size() + 1) {
   find_accesses(definition);
-  std::vector<int64_t> tile(kernel.axes.size(), 1);
-  for (int at = depth(); at >= 0; --at) {
-    if (at < depth()) {
-      const Loop& loop = schedule.loops[at];
-      tile[loop.axis] = std::min(tile[loop.axis] * loop.extent, kernel.axes[loop.axis].extent);
-    }
+  for (int at = 0; at <= depth(); ++at) {
+    const Shape steps = tile(at);
     for (int access = 0; access < kAccesses; ++access) {
-      bytes_[at][access] = footprint(accesses_[access], tile);
+      if (const Buffer* buffer = accesses_[access].buffer)
+        bytes_[at][access] = elements(access, steps) * byte_size(buffer->type.dtype);
     }
   }
+}
+
+Shape Nest::tile(int depth) const {
+  Shape steps(kernel_.axes.size(), 1);
+  for (const Loop& loop : std::span(schedule_.loops).subspan(depth))
+    steps[loop.axis] = std::min(steps[loop.axis] * loop.extent, kernel_.axes[loop.axis].extent);
+  return steps;
 }
 
 void Nest::find_accesses(const Definition& definition) {
@@ -62,19 +67,66 @@ void Nest::find_accesses(const Definition& definition) {
   accesses_[2] = {&definition.buffers[kernel_.output], kernel_.store};
 }
 
-double Nest::footprint(const Access& access, const std::vector<int64_t>& tile) const {
-  if (!access.buffer) return 0;
+double Nest::elements(int access, const Shape& tile) const {
+  const auto& [buffer, indices] = accesses_[access];
+  if (!buffer) return 0;
   // The bounding box is too large for strided reads, and the count of points for sliding windows.
   double box = 1;
-  for (size_t at = 0; at < access.indices.size(); ++at) {
-    box *= std::min(span(access.indices[at], tile) + 1, access.buffer->type.shape[at]);
+  for (size_t at = 0; at < indices.size(); ++at) {
+    box *= std::min(span(indices[at], tile) + 1, buffer->type.shape[at]);
   }
   double visited = 1;
   for (int axis = 0; axis < tile.size(); ++axis) {
     const auto uses_axis = [&](const Index& index) { return index.uses(axis); };
-    if (tile[axis] > 1 && std::ranges::any_of(access.indices, uses_axis)) visited *= tile[axis];
+    if (tile[axis] > 1 && std::ranges::any_of(indices, uses_axis)) visited *= tile[axis];
   }
-  return std::min(box, visited) * byte_size(access.buffer->type.dtype);
+  return std::min(box, visited);
+}
+
+double Nest::run_bytes(int access, const Shape& tile) const {
+  const auto& [buffer, indices] = accesses_[access];
+  double run = buffer ? byte_size(buffer->type.dtype) : 1;
+  for (size_t at = indices.size(); at-- > 0;) {
+    const int64_t extent = buffer->type.shape[at];
+    const int64_t touched = std::min(span(indices[at], tile) + 1, extent);
+    run *= touched;
+    if (touched < extent) break;
+  }
+  return run;
+}
+
+const Stage* Nest::stage(int access) const {
+  const auto found = std::ranges::find(schedule_.stages, access, &Stage::operand);
+  return found == schedule_.stages.end() ? nullptr : &*found;
+}
+
+int Nest::register_depth() const {
+  const auto is_in_registers = [](const Loop& loop) {
+    return loop.kind == LoopKind::unroll || loop.kind == LoopKind::vector || loop.extent == 1;
+  };
+  int at = depth();
+  while (at > 0 && is_in_registers(schedule_.loops[at - 1])) --at;
+  return at;
+}
+
+Nest::Accumulation Nest::accumulation() const {
+  Accumulation result;
+  const int registers = register_depth();
+  bool adjacent = true;
+  for (int at = depth() - 1; at >= 0; --at) {
+    const Loop& loop = schedule_.loops[at];
+    if (loop.kind == LoopKind::thread || loop.kind == LoopKind::vector || loop.extent == 1)
+      continue;
+    adjacent = adjacent && (at >= registers || reduces(loop));
+    if (reduces(loop)) (adjacent ? result.life : result.passes) *= loop.extent;
+  }
+  return result;
+}
+
+int Nest::depth_that_fits(double capacity) const {
+  int at = 0;
+  while (at < depth() && total_bytes(at) > capacity) ++at;
+  return at;
 }
 
 double Nest::points() const {

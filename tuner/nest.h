@@ -22,11 +22,29 @@ class Nest {
   double points() const;
   // The product of the extents of the loops of one kind.
   double extent_of(LoopKind kind) const;
+  // The depth at which the innermost run of unrolled and vector loops starts.
+  int register_depth() const;
+  struct Accumulation {
+    // The steps of the reduction that the accumulators stay in registers for.
+    double life = 1;
+    // How often they are stored, to be loaded again for the next steps.
+    double passes = 1;
+  };
+  Accumulation accumulation() const;
   // How often the loops inside `depth` start.
   double trips(int depth) const;
   // What the loops inside `depth` touch of an access; 0 if the kernel has no such access.
   double bytes(int access, int depth) const { return bytes_[depth][access]; }
   double total_bytes(int depth) const;
+  // The least depth whose loops touch no more than `capacity` bytes.
+  int depth_that_fits(double capacity) const;
+  // The steps of each axis that the loops inside `depth` span.
+  Shape tile(int depth) const;
+  // How many elements of an access a tile touches, and how many bytes of them lie side by side.
+  double elements(int access, const Shape& tile) const;
+  double run_bytes(int access, const Shape& tile) const;
+  // Null if the access is used in place.
+  const Stage* stage(int access) const;
   // How many elements an access moves for a step of the loop.
   double step(int access, const Loop& loop) const;
 
@@ -36,7 +54,6 @@ class Nest {
     std::vector<Index> indices;
   };
   void find_accesses(const Definition& definition);
-  double footprint(const Access& access, const std::vector<int64_t>& tile) const;
 
   const Kernel& kernel_;
   const KernelSchedule& schedule_;

@@ -5,20 +5,22 @@
 namespace opsmith {
 namespace {
 
-TEST(Replay, TheModelNearsTheBestOfARealSpaceSoonerThanChance) {
-  const RecordedSpace space(RECORDED_SPACES "/dw3.txt");
-  ASSERT_GE(space.size(), 2000);
-  const auto trials_of = [&](const char* strategy) {
-    size_t trials = 0;
-    for (uint64_t seed = 0; seed < 7; ++seed) {
-      const std::vector<Timed> made =
-          space.search(strategy, seed, space.size(), 1.03 * space.best_us());
-      EXPECT_LE(made.back().time_us, 1.03 * space.best_us());
-      trials += made.size();
-    }
-    return trials;
-  };
-  EXPECT_LT(3 * trials_of("xgb"), 2 * trials_of("random"));
+TEST(Replay, TheModelNearsTheBestOfARealSpaceInAThirdOfTheTrialsThatChanceTakes) {
+  for (const std::string name : {"stem", "square"}) {
+    const RecordedSpace space(RECORDED_SPACES "/" + name + ".txt");
+    ASSERT_GE(space.size(), 2000);
+    const auto trials_of = [&](const char* strategy) {
+      size_t trials = 0;
+      for (uint64_t seed = 0; seed < 7; ++seed) {
+        const std::vector<Timed> made =
+            space.search(strategy, seed, space.size(), 1.03 * space.best_us());
+        EXPECT_LE(made.back().time_us, 1.03 * space.best_us());
+        trials += made.size();
+      }
+      return trials;
+    };
+    EXPECT_LT(3 * trials_of("xgb"), trials_of("random")) << name;
+  }
 }
 
 }  // namespace

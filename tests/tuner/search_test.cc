@@ -20,7 +20,8 @@ using testing::ThrowsMessage;
 constexpr const char* kMatmul = "matmul(f32[96,256], const f32[256,192])";
 constexpr const char* kConv = "conv2d(f32[1,14,14,32], const f32[32,32,3,3], pads=1, layout=NHWC)";
 
-// A smooth landscape over what a schedule does, with its best far from any default.
+// A smooth landscape over what a schedule does, with its best far from any default and from what
+// the estimate favours.
 double landscape(int, const Point& point) {
   double cost = 1;
   for (const KernelSchedule& kernel : point.schedule.kernels) {
@@ -122,9 +123,9 @@ TEST_P(EveryStrategy, KeepsTheDefaultWhenAllTimesAreEqual) {
   EXPECT_EQ(search.task(0).standings().winners().at(0).point->text, texts_of(simulation)[0]);
 }
 
-TEST(Search, TheModelFindsTheBestSoonerThanChance) {
+TEST(Search, TheModelBeatsChanceEvenWhereTheEstimateMisleads) {
   const auto best_after = [](const char* strategy, uint64_t seed) {
-    Search search({setup_of(kMatmul)}, {}, {test_target(), strategy, seed, 40});
+    Search search({setup_of(kMatmul)}, {}, {test_target(), strategy, seed, 80});
     Simulation{landscape}.run(search);
     return search.task(0).standings().best().time_us;
   };

@@ -1,0 +1,167 @@
+#include "tuner/estimate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "compiler/base/arithmetic.h"
+
+namespace opsmith {
+namespace {
+
+// Cycles that each event adds on current cores, after what overlaps with arithmetic.
+constexpr double kOperation = 0.5;
+constexpr double kLatency = 4;
+constexpr double kLoad = 0.2;
+constexpr double kLoopStep = 0.3;
+constexpr double kSpill = 1.5;
+constexpr double kStore = 0.7;
+constexpr double kTileStart = 6;
+constexpr double kCopy = 2;
+constexpr double kRunStart = 1;
+constexpr double kNearLine = 0.1;
+constexpr double kFarLine = 1;
+constexpr double kPrefetchedLine = 0.5;
+
+// A core overlaps this many steps of one tile's reduction with the next tile's.
+constexpr double kOverlappedSteps = 24;
+constexpr double kLineBytes = 64;
+// A target does not say how large its caches are, so the estimate averages a small and a large one.
+struct Caches {
+  double near_bytes = 0;
+  double far_bytes = 0;
+};
+constexpr Caches kCaches[] = {{24e3, 400e3}, {44e3, 1e6}};
+constexpr int kOutput = 2;
+
+// The register tile, and those that the axes' ends cut short, with how often each runs.
+std::vector<std::pair<Shape, double>> register_tiles(const Nest& nest) {
+  const Shape whole = nest.tile(nest.register_depth());
+  std::vector<std::pair<Shape, double>> tiles = {{whole, 1}};
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    const auto [count, tail] = std::div(nest.kernel().axes[axis].extent, whole[axis]);
+    for (size_t at = tiles.size(); at-- > 0;) {
+      if (tail > 0) tiles.emplace_back(tiles[at]).first[axis] = tail;
+      tiles[at].second *= static_cast<double>(count);
+    }
+  }
+  return tiles;
+}
+
+// How many of an access's elements one load or store moves.
+double elements_at_once(const Nest& nest, int access, int64_t widest) {
+  double elements = 1;
+  for (const Loop& loop : nest.schedule().loops) {
+    if (loop.kind != LoopKind::vector) continue;
+    const double step = nest.step(access, loop) / static_cast<double>(loop.stride);
+    if (step == 1 || (step > 0 && nest.stage(access))) elements *= std::min(loop.extent, widest);
+  }
+  return elements;
+}
+
+// The most elements of an access that both halves of a tile's reduction read, as the taps of a
+// sliding window do. The compiler keeps them in registers in between.
+double shared_elements(const Nest& nest, int access, const Shape& tile, const Shape& one_step) {
+  double most = 0;
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    if (tile[axis] == one_step[axis]) continue;
+    Shape first = tile;
+    Shape second = tile;
+    first[axis] /= 2;
+    second[axis] -= first[axis];
+    most = std::max(most, nest.elements(access, first) + nest.elements(access, second) -
+                              nest.elements(access, tile));
+  }
+  return most;
+}
+
+double tile_cycles(const Nest& nest, Shape tile, const Target& target) {
+  const int64_t widest = target.vector_bytes / 4;
+  Shape lanes(tile.size(), 1);
+  for (const Loop& loop : nest.schedule().loops) {
+    if (loop.kind == LoopKind::vector) lanes[loop.axis] = loop.extent;
+  }
+  Shape one_step = tile;
+  double accumulators = 1;
+  double steps = 1;
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    const bool reduces = nest.kernel().axes[axis].reduces;
+    tile[axis] = round_up(tile[axis], lanes[axis]);
+    one_step[axis] = reduces ? lanes[axis] : tile[axis];
+    accumulators *= ceil_div(one_step[axis], std::min(lanes[axis], widest));
+    steps *= ceil_div(tile[axis], one_step[axis]);
+  }
+
+  double loads = 0;
+  // Beside its accumulators, a step holds all of its smaller operand, or what later steps share.
+  double smaller = HUGE_VAL;
+  double shared = 0;
+  for (int access = 0; access < kOutput; ++access) {
+    const double at_once = elements_at_once(nest, access, widest);
+    loads += nest.elements(access, tile) / at_once;
+    smaller = std::min(smaller, nest.elements(access, one_step) / at_once);
+    shared += shared_elements(nest, access, tile, one_step) / at_once;
+  }
+  const double held = accumulators + std::max(smaller < accumulators ? smaller : 0, shared) + 1;
+  const double spills =
+      nest.kernel().body ? std::clamp(held - target.vector_registers, 0.0, accumulators) : 0;
+
+  const auto [life, passes] = nest.accumulation();
+  const double stalls = std::max(0.0, kLatency - kOperation * accumulators) *
+                        std::max(0.0, 1 - kOverlappedSteps / life);
+  const double stores = nest.elements(kOutput, tile) / elements_at_once(nest, kOutput, widest);
+  const double ends = kTileStart + kStore * stores * std::min(passes, 2.0);
+  return steps * (kOperation * accumulators + stalls + kSpill * spills + ends / life) +
+         kLoad * loads + kLoopStep;
+}
+
+double copy_cycles(const Nest& nest, const Stage& stage, const Target& target) {
+  if (stage.depth == Stage::kAtLoad) return 0;
+  double elements = 1;
+  double run = 1;
+  bool contiguous = true;
+  for (int at = nest.depth() - 1; at >= stage.depth; --at) {
+    const Loop& loop = nest.schedule().loops[at];
+    const double step = nest.step(stage.operand, loop);
+    if (step == 0) continue;
+    elements *= loop.extent;
+    contiguous = contiguous && step == run;
+    if (contiguous) run *= loop.extent;
+  }
+  return kCopy * nest.trips(stage.depth) * elements / std::min(run, target.vector_bytes / 4.0);
+}
+
+double miss_cycles(const Nest& nest, int access, const Caches& caches) {
+  // What the steps of the first loop that overflows a cache have in common stays in it.
+  const auto bytes_past = [&](int depth) {
+    return nest.bytes(access, std::max(depth - 1, 0)) * nest.trips(std::max(depth - 1, 0));
+  };
+  const int near = nest.depth_that_fits(caches.near_bytes);
+  const int far = nest.depth_that_fits(caches.far_bytes);
+  const Stage* stage = nest.stage(access);
+  const bool prefetched = stage && stage->depth == Stage::kAtLoad && nest.schedule().prefetch;
+  const double cycles =
+      (kNearLine * bytes_past(near) + (prefetched ? kPrefetchedLine : kFarLine) * bytes_past(far)) /
+      kLineBytes;
+  if (stage && stage->depth < near) return cycles;
+  // The hardware fetches ahead only within a run.
+  const double run = std::max(kLineBytes, nest.run_bytes(access, nest.tile(near)));
+  return cycles + kRunStart * bytes_past(near) / run;
+}
+
+}  // namespace
+
+double estimate_cpu_cycles(const Nest& nest, const Target& target) {
+  double cycles = 0;
+  for (const auto& [tile, count] : register_tiles(nest))
+    cycles += count * tile_cycles(nest, tile, target);
+  for (const Stage& stage : nest.schedule().stages) cycles += copy_cycles(nest, stage, target);
+  for (const Caches& caches : kCaches) {
+    for (int access = 0; access < Nest::kAccesses; ++access)
+      cycles += miss_cycles(nest, access, caches) / std::size(kCaches);
+  }
+  const double items = nest.extent_of(LoopKind::parallel);
+  return cycles * std::ceil(items / target.threads) / items;
+}
+
+}  // namespace opsmith

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tuner/nest.h"
+
+namespace opsmith {
+
+// Roughly the cycles that a scheduled kernel takes on a CPU, from counts of its instructions and
+// cache misses. It ranks schedules before any is timed; the cost model learns where it errs.
+double estimate_cpu_cycles(const Nest& nest, const Target& target);
+
+}  // namespace opsmith
