@@ -13,6 +13,7 @@ namespace {
 
 // Independent multiply-adds that hide their latency on current cores.
 constexpr int64_t kPipelineDepth = 8;
+constexpr int64_t kLanesInALine = 16;
 
 // The spatial axis whose steps share an operand, or else the innermost that is free.
 void choose_row_axis(const Kernel& kernel, int64_t shared_block, RegisterTile& tile) {
@@ -58,6 +59,27 @@ double sweep_cost(const Kernel& kernel, const RegisterTile& tile, int64_t height
   };
   const int64_t whole = width / tile.vectors;
   return whole * column_cost(tile.vectors) + column_cost(width % tile.vectors);
+}
+
+// Whether a window slides along the tile's rows with a vector in each factor, as a depthwise one
+// does.
+bool slides_vectors(const Kernel& kernel, const RegisterTile& tile) {
+  const auto broadcasts = [&](const Expr& operand) { return !uses(operand, tile.vector_axis); };
+  if (tile.panel_operand < 0 || tile.row_axis < 0 ||
+      std::ranges::any_of(operands_of(kernel), broadcasts))
+    return false;
+  for (int axis = 0; axis < kernel.axes.size(); ++axis) {
+    if (kernel.axes[axis].reduces && share_an_index(kernel.body, axis, tile.row_axis)) return true;
+  }
+  return false;
+}
+
+int64_t registers_of(const Kernel& kernel, const RegisterTile& tile) {
+  // Without a shared panel, every product needs registers for its own operands too.
+  if (tile.panel_operand < 0) return 2 * (tile.rows + 1) * tile.vectors + 1;
+  // The next tap reuses all but one row of what this one loads.
+  const int64_t kept = slides_vectors(kernel, tile) ? std::max<int64_t>(tile.rows - 1, 1) : 1;
+  return (tile.rows + kept) * tile.vectors + 1;
 }
 
 std::vector<int64_t> up_to(int64_t limit, std::vector<int64_t> values) {
@@ -119,18 +141,22 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
       for (int64_t row_count : rows) {
         trial.vectors = vector_count;
         trial.rows = row_count;
-        // Without a shared panel, every product needs registers for its own operands too.
-        const int64_t registers =
-            (row_count + 1) * vector_count * (tile.panel_operand < 0 ? 2 : 1) + 1;
         const double cost = sweep_cost(kernel, trial, height, width);
-        if (registers > target.vector_registers || cost >= lowest) continue;
+        if (registers_of(kernel, trial) > target.vector_registers || cost >= lowest) continue;
         lowest = cost;
         best = trial;
       }
     }
     return best;
   };
-  tile.vectors = choose_vectors(cheapest(vectors).vectors);
+  // Nothing else hides a window's loads, so its tile takes whole cache lines.
+  std::vector<int64_t> favoured = vectors;
+  if (slides_vectors(kernel, tile)) {
+    std::erase_if(favoured, [&](int64_t count) {
+      return count * tile.lanes < kLanesInALine && count < vectors.back();
+    });
+  }
+  tile.vectors = choose_vectors(cheapest(favoured).vectors);
   tile.rows = knobs.number("rows", rows, cheapest({tile.vectors}).rows);
   return tile;
 }

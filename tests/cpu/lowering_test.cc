@@ -67,6 +67,15 @@ TEST(Assembly, TheDefaultMatmulHasVectorFmasAndNoSpills) {
   }
 }
 
+TEST(Assembly, TheDefaultDepthwiseConvolutionSpillsNoVector) {
+  for (const char* target : {"cpu:znver4", "cpu:core-avx2"}) {
+    const std::string loop = inner_loop(
+        "conv2d(f32[1,58,58,96], const f32[96,1,3,3], group=96, layout=NHWC)", target, "vfmadd");
+    EXPECT_GE(occurrences(loop, "vfmadd"), 24) << target << loop;
+    EXPECT_THAT(loop, Not(testing::ContainsRegex("mm[0-9]+, -?[0-9]*\\(%r[sb]p\\)"))) << target;
+  }
+}
+
 TEST(Assembly, APaddedConvolutionTestsNothingInItsInnerLoop) {
   const std::string loop =
       inner_loop("conv2d(f32[1,14,14,256], const f32[256,256,3,3], pads=1, layout=NHWC)",
