@@ -6,6 +6,7 @@
 
 #include "compiler/codegen/targets.h"
 #include "compiler/graph/partition.h"
+#include "tuner/arm.h"
 
 namespace opsmith {
 namespace {
@@ -41,6 +42,32 @@ TEST(Estimate, SharesOnlyParallelLoopsAmongThreads) {
   const double alone = estimate(kMatmul, {});
   EXPECT_DOUBLE_EQ(estimate(kMatmul, {{"parallel", "0"}}, 4), alone);
   EXPECT_NEAR(estimate(kMatmul, {{"parallel", "1"}}, 4) / alone, 0.25, 0.05);
+}
+
+// XGBoost refuses a label that is not finite, which would end the job.
+TEST(Estimate, IsFiniteForEveryKindOfKernel) {
+  for (const char* target_name : {"cpu:znver4", "cpu:neoverse-n1"}) {
+    Target target = parse_target(target_name);
+    target.threads = 3;
+    for (const char* text :
+         {"relu(f32[1])", "matmul(f32[1,1], f32[1,1])", "matmul(f32[1,77], f32[77,1])",
+          "matmul(u8[5,7], const i8[7,33])", "matmul(bf16[2,9,6], bf16[2,6,40])",
+          "conv2d(f32[1,3,9,9], const f32[3,1,3,3], group=3, pads=1, dilations=2)",
+          "conv2d(f32[1,5,5,32], const f32[32,32,3,3], layout=NHWC)",
+          "softmax(f32[3,70], axis=0)"}) {
+      const Definition definition = parse_task(text).definition;
+      for (const Space& space : spaces_for(definition, target)) {
+        const Arm arm(0, {space});
+        Random random(0);
+        for (int attempt = 0; attempt < 20; ++attempt) {
+          const PointPtr point = arm.fit(attempt == 0 ? Config() : arm.uniform(random));
+          if (!point) continue;
+          EXPECT_TRUE(std::isfinite(features_of(definition, *point, target)[kEstimateFeature]))
+              << text << point->text;
+        }
+      }
+    }
+  }
 }
 
 TEST(CostModel, GoesByTheEstimateUntilTimesOverturnIt) {
