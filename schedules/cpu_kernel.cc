@@ -105,6 +105,7 @@ class KernelTemplate {
       add(tile_.vector_axis, tile_.vectors, LoopKind::unroll);
     }
     add(tile_.row_axis, tile_.rows, LoopKind::unroll);
+    add(tile_.stack_axis, tile_.stack, LoopKind::unroll);
     add_rest(table_axes(definition_, kernel_), LoopKind::unroll);
   }
 
@@ -144,6 +145,14 @@ class KernelTemplate {
     return deepest;
   }
 
+  // With every tap unrolled, stacked rows share their loads and weights can stay in registers.
+  bool unrolls_whole_window() {
+    double taps = 1;
+    for (int axis : reducing_) taps *= extent(axis);
+    return tile_.stack_axis >= 0 && taps <= kLongestUnrolledWindow &&
+           knobs_.flag("unroll_window", false);
+  }
+
   // Windows go outside the other reduction loops, so that a padded tap is skipped once for all
   // channels. One that slides along the tile is unrolled, which makes its guards constant.
   // `depth_block`, unless 0, limits the steps of the deepest axis.
@@ -162,13 +171,14 @@ class KernelTemplate {
       }
       add_block(deepest, depth_block > 0 ? ceil_div(extent(deepest), depth_block) : 1);
     }
+    const bool whole = unrolls_whole_window();
     bool unrolled = false;
     for (auto axis = reducing_.rbegin(); axis != reducing_.rend(); ++axis) {
       if (*axis == deepest) continue;
       const bool unrolls =
           !unrolled && extent(*axis) <= kLongestUnrolledWindow && *axis != tile_.vector_axis &&
           (slides_along(*axis, tile_.row_axis) || slides_along(*axis, tile_.vector_axis));
-      add(*axis, remaining(*axis), unrolls ? LoopKind::unroll : LoopKind::serial);
+      add(*axis, remaining(*axis), whole || unrolls ? LoopKind::unroll : LoopKind::serial);
       unrolled = unrolled || unrolls;
     }
   }

@@ -61,17 +61,19 @@ double sweep_cost(const Kernel& kernel, const RegisterTile& tile, int64_t height
   return whole * column_cost(tile.vectors) + column_cost(width % tile.vectors);
 }
 
+bool has_window(const Kernel& kernel, int spatial) {
+  for (int axis = 0; axis < kernel.axes.size(); ++axis) {
+    if (kernel.axes[axis].reduces && share_an_index(kernel.body, axis, spatial)) return true;
+  }
+  return false;
+}
+
 // Whether a window slides along the tile's rows with a vector in each factor, as a depthwise one
 // does.
 bool slides_vectors(const Kernel& kernel, const RegisterTile& tile) {
   const auto broadcasts = [&](const Expr& operand) { return !uses(operand, tile.vector_axis); };
-  if (tile.panel_operand < 0 || tile.row_axis < 0 ||
-      std::ranges::any_of(operands_of(kernel), broadcasts))
-    return false;
-  for (int axis = 0; axis < kernel.axes.size(); ++axis) {
-    if (kernel.axes[axis].reduces && share_an_index(kernel.body, axis, tile.row_axis)) return true;
-  }
-  return false;
+  return tile.panel_operand >= 0 && tile.row_axis >= 0 &&
+         std::ranges::none_of(operands_of(kernel), broadcasts) && has_window(kernel, tile.row_axis);
 }
 
 int64_t registers_of(const Kernel& kernel, const RegisterTile& tile) {
@@ -86,6 +88,15 @@ std::vector<int64_t> up_to(int64_t limit, std::vector<int64_t> values) {
   values.push_back(std::min(limit, values.back()));
   std::erase_if(values, [&](int64_t value) { return value > limit; });
   return values;
+}
+
+void choose_stack(const Kernel& kernel, Knobs& knobs, RegisterTile& tile) {
+  const int axis = tile.row_axis - 1;
+  if (!slides_vectors(kernel, tile) || axis < 0 || axis == tile.vector_axis ||
+      !has_window(kernel, axis))
+    return;
+  tile.stack_axis = axis;
+  tile.stack = knobs.number("stack", up_to(kernel.axes[axis].extent, {1, 2, 3, 4}), 1);
 }
 
 }  // namespace
@@ -158,6 +169,7 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
   }
   tile.vectors = choose_vectors(cheapest(favoured).vectors);
   tile.rows = knobs.number("rows", rows, cheapest({tile.vectors}).rows);
+  if (shared_block == 0) choose_stack(kernel, knobs, tile);
   return tile;
 }
 

@@ -68,5 +68,24 @@ TEST_P(CpuSchedules, AgreeWithTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(, CpuSchedules, testing::ValuesIn(kCases));
 
+TEST(StackedTiles, AgreeWithTheReferenceAtBordersAndTails) {
+  const Device device = test_device("cpu", 2);
+  for (const char* attributes : {"pads=0", "pads=1", "pads=1, strides=2", "pads=2, dilations=2"}) {
+    const Task task =
+        parse_task(std::string("relu(conv2d(f32[2,13,10,21], const f32[21,1,3,3], group=21, ") +
+                   attributes + ", layout=NHWC))");
+    const Space space = spaces_for(task.definition, device.target).front();
+    for (const Config& pinned : {Config{{"stack", "2"}, {"unroll_window", "1"}},
+                                 Config{{"stack", "3"}, {"unroll_window", "0"}}}) {
+      const std::vector<Candidate> candidates = random_candidates(space, 2, 0, pinned);
+      ASSERT_EQ(candidates.size(), 2) << task.text;
+      for (const Candidate& candidate : candidates) {
+        EXPECT_EQ(candidate.config.at("stack"), pinned.at("stack"));
+        EXPECT_TRUE(agrees(task, candidate.schedule, device));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace opsmith
