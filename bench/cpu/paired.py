@@ -16,6 +16,8 @@ from library import Array
 Call = Callable[[], object]
 
 UNTUNED = "untuned"
+# Starts the name of a side that is opsmith with another budget.
+TUNED = "tuned"
 TURN_SECONDS = 0.03
 # Long enough for the last side's idle threads to stop spinning.
 PAUSE_SECONDS = 0.06
@@ -87,6 +89,10 @@ def _turn(call: Call) -> float:
     return statistics.median(times) * 1e6
 
 
+def _ratio(theirs: list[float], ours: list[float]) -> list[float]:
+    return statistics.quantiles([a / b for a, b in zip(theirs, ours, strict=True)], n=4)
+
+
 def compare(
     group: str, name: str, sides: dict[str, Call], rivals: list[str], arguments: argparse.Namespace
 ) -> Result:
@@ -98,13 +104,16 @@ def compare(
             times[side].append(_turn(sides[side]))
     medians = {side: statistics.median(each) for side, each in times.items()}
     peer = min(rivals, key=medians.__getitem__)
-    ratios = [theirs / ours for theirs, ours in zip(times[peer], times["opsmith"], strict=True)]
-    result = Result(group, name, medians, peer, statistics.quantiles(ratios, n=4))
+    result = Result(group, name, medians, peer, _ratio(times[peer], times["opsmith"]))
     low, middle, high = result.ratio
     shown = ", ".join(f"{side} {median:.1f}" for side, median in medians.items())
     print(
         f"{name:14} {middle:5.2f}x ({low:.2f} to {high:.2f}) of {peer:13} us: {shown}", flush=True
     )
+    for side in sides:
+        if side.startswith(TUNED):
+            low, middle, high = _ratio(times[side], times["opsmith"])
+            print(f"{name:14} {middle:5.2f}x ({low:.2f} to {high:.2f}) of {side}", flush=True)
     return result
 
 
