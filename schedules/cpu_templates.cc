@@ -92,7 +92,8 @@ Schedule cpu_direct(const Definition& definition, const Target& target, Knobs& k
 }
 
 Schedule cpu_winograd(const Definition& definition, const Target& target, Knobs& knobs) {
-  const int64_t tile = knobs.variant("tile", {2, 4}, preferred_winograd_tile(definition));
+  const int64_t tile =
+      knobs.variant(kWinogradTileKnob, {2, 4}, preferred_winograd_tile(definition));
   return schedule_kernels(definition, {.winograd_tile = static_cast<int>(tile)}, target, knobs);
 }
 

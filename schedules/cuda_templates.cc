@@ -111,8 +111,8 @@ Schedule cuda_winograd(const Definition& definition, const Target& target, Knobs
   using namespace cuda;
   // The larger tile has fewer products but more weights, which few tiles cannot pay for.
   const int64_t large_tiles = winograd(definition, 4).value().kernels[1].axes[0].extent;
-  Schedule schedule{.winograd_tile =
-                        static_cast<int>(knobs.variant("tile", {2, 4}, large_tiles >= 16 ? 4 : 2))};
+  Schedule schedule{.winograd_tile = static_cast<int>(
+                        knobs.variant(kWinogradTileKnob, {2, 4}, large_tiles >= 16 ? 4 : 2))};
   const Definition applied = apply_algorithm(definition, schedule);
   const auto transform = [&](const char* prefix, const Kernel& kernel) {
     knobs.set_prefix(prefix);

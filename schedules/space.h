@@ -15,6 +15,9 @@ struct Knob {
   std::vector<std::string> values;
 };
 
+// Chooses Schedule::winograd_tile, on every target.
+constexpr const char* kWinogradTileKnob = "tile";
+
 // A point of a space.
 struct Candidate {
   // The value that each knob took. Different configs can give the same schedule.

@@ -26,7 +26,7 @@ Search resume_search(v1::Job& job, Log& log) {
   return Search(tasks, related_tasks(log, job, tasks),
                 {target_of(job.conditions()), options.strategy(), options.seed(), options.trials(),
                  options.seconds(), std::min(kMostSearchThreads, open_device("cpu").target.threads),
-                 Turns::prolong_cores});
+                 Turns::prolong_cores, job.conditions().cold_weights()});
 }
 
 int64_t now_us() {

@@ -22,6 +22,8 @@ constexpr double kRunStart = 1;
 constexpr double kNearLine = 0.1;
 constexpr double kFarLine = 1;
 constexpr double kPrefetchedLine = 0.5;
+// The pace at which one core can read main memory.
+constexpr double kMemoryLine = 16;
 
 // A core overlaps this many steps of one tile's reduction with the next tile's.
 constexpr double kOverlappedSteps = 24;
@@ -149,9 +151,16 @@ double miss_cycles(const Nest& nest, int access, const Caches& caches) {
   return cycles + kRunStart * bytes_past(near) / run;
 }
 
+double packed_bytes(const Nest& nest) {
+  double bytes = 0;
+  for (const Stage& stage : nest.schedule().stages)
+    bytes += stage.depth == Stage::kAtLoad ? nest.bytes(stage.operand, 0) : 0;
+  return bytes;
+}
+
 }  // namespace
 
-double estimate_cpu_cycles(const Nest& nest, const Target& target) {
+double estimate_cpu_cycles(const Nest& nest, const Target& target, bool cold_weights) {
   double cycles = 0;
   for (const auto& [tile, count] : register_tiles(nest))
     cycles += count * tile_cycles(nest, tile, target);
@@ -160,6 +169,8 @@ double estimate_cpu_cycles(const Nest& nest, const Target& target) {
     for (int access = 0; access < Nest::kAccesses; ++access)
       cycles += miss_cycles(nest, access, caches) / std::size(kCaches);
   }
+  // Reading the weights overlaps with the rest, though not fully.
+  if (cold_weights) cycles = std::hypot(cycles, kMemoryLine * packed_bytes(nest) / kLineBytes);
   const double items = nest.extent_of(LoopKind::parallel);
   return cycles * std::ceil(items / target.threads) / items;
 }

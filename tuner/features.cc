@@ -176,16 +176,17 @@ void add_knobs(Values& values, const Config& config) {
 }
 
 double log_estimate(const Definition& definition, const std::vector<Nest>& nests,
-                    const Target& target) {
+                    const Target& target, bool cold_weights) {
   if (target.backend != Backend::cpu) return 0;
   double cycles = 0;
-  for (const Nest& nest : nests) cycles += estimate_cpu_cycles(nest, target);
+  for (const Nest& nest : nests) cycles += estimate_cpu_cycles(nest, target, cold_weights);
   return std::log(cycles / std::max(1.0, operation_count(definition)));
 }
 
 }  // namespace
 
-Features features_of(const Definition& definition, const Point& point, const Target& target) {
+Features features_of(const Definition& definition, const Point& point, const Target& target,
+                     bool cold_weights) {
   const Schedule& schedule = point.schedule;
   const Definition applied = apply_algorithm(definition, schedule);
   std::vector<Nest> nests;
@@ -203,7 +204,8 @@ Features features_of(const Definition& definition, const Point& point, const Tar
   }
 
   Values values = outline(heaviest, target);
-  values.insert(values.begin() + kEstimateFeature, log_estimate(definition, nests, target));
+  values.insert(values.begin() + kEstimateFeature,
+                log_estimate(definition, nests, target, cold_weights));
   add_detail(values, heaviest, target);
   values.insert(values.end(),
                 {schedule.winograd_tile + 0.0, schedule.split_k + 0.0, schedule.shared_block + 0.0,

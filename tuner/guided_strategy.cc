@@ -76,6 +76,16 @@ bool differ_enough(const Config& a, const Config& b) {
   return false;
 }
 
+// Which Winograd tile wins varies from task to task, so the model's opinion must not rule one out.
+PointPtr leader_with_other_tile(const Arm& arm) {
+  if (arm.ranked().empty()) return nullptr;
+  const Point& leader = *arm.ranked().front().point;
+  if (leader.schedule.winograd_tile == 0) return nullptr;
+  Config config = leader.config;
+  config[kWinogradTileKnob] = leader.schedule.winograd_tile == 2 ? "4" : "2";
+  return arm.untried(config);
+}
+
 size_t brood_size(const Arm& arm) {
   const bool slow = !arm.ranked().empty() && arm.ranked()[0].point->schedule.kernels.size() > 2;
   return slow ? kSmallBrood : kBrood;
@@ -101,6 +111,7 @@ class GuidedStrategy : public Strategy {
     if (!training_.valid()) train_if_due(random);
     swap_model_if_due();
     const bool opening = turn < kOpeningTurns && under_way_ <= kLargeFleet;
+    if (PointPtr point = opening ? nullptr : leader_with_other_tile(arm)) return point;
     const bool blind = model_version_ == 0 && context_.target.backend != Backend::cpu;
     const Move move = blind     ? Move::explore
                       : opening ? Move::exploit
@@ -121,6 +132,10 @@ class GuidedStrategy : public Strategy {
   }
 
  private:
+  Features describe(int task, const Point& point) const {
+    return features_of(context_.definitions[task], point, context_.target, context_.cold_weights);
+  }
+
   bool is_brood_due(ArmState& state) const {
     if (under_way_ > kLargeFleet &&
         ++state.proposals_since_brood <= under_way_ / kTrialsForASharedBrood)
@@ -134,7 +149,7 @@ class GuidedStrategy : public Strategy {
     parallel_for(unread_.size(), context_.threads, [&](size_t at) {
       const auto& [task, result] = unread_[at];
       try {
-        features[at] = features_of(context_.definitions[task], *result.point, context_.target);
+        features[at] = describe(task, *result.point);
       } catch (const InputError&) {
         // A record that no longer fits its task teaches nothing.
       }
@@ -243,7 +258,7 @@ class GuidedStrategy : public Strategy {
       const PointPtr point = arm.untried(configs[at]);
       const auto is_same = [&](const Prospect& old) { return old.point->text == point->text; };
       if (!point || std::ranges::any_of(prospects, is_same)) return;
-      added[at] = {point, features_of(context_.definitions[arm.task()], *point, context_.target)};
+      added[at] = {point, describe(arm.task(), *point)};
     });
     std::erase_if(added, [](const Prospect& prospect) { return !prospect.point; });
     score(added);

@@ -30,7 +30,11 @@ constexpr double kPlayoffOverhead = 3;
 StrategyContext context_of(const std::vector<TaskSetup>& tasks,
                            const std::vector<RelatedTask>& related,
                            const SearchSettings& settings) {
-  StrategyContext context{{}, tasks.size(), settings.target, settings.threads, settings.hold_cores};
+  StrategyContext context{.own_tasks = tasks.size(),
+                          .target = settings.target,
+                          .threads = settings.threads,
+                          .hold_cores = settings.hold_cores,
+                          .cold_weights = settings.cold_weights};
   for (const TaskSetup& task : tasks) context.definitions.push_back(task.definition);
   for (const RelatedTask& task : related) context.definitions.push_back(task.definition);
   return context;

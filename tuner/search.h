@@ -21,6 +21,8 @@ struct SearchSettings {
   // How many threads the search itself may use.
   int threads = 1;
   HoldCores hold_cores;
+  // Whether trials find their constants in no cache.
+  bool cold_weights = false;
 };
 
 // A trial of one point, or a playoff among several.

@@ -28,6 +28,8 @@ struct StrategyContext {
   int threads = 1;
   // Without this, nothing runs in the background.
   HoldCores hold_cores;
+  // Whether trials find their constants in no cache.
+  bool cold_weights = false;
 };
 
 // The default comes first.

@@ -13,12 +13,14 @@ namespace {
 
 constexpr const char* kMatmul = "matmul(f32[96,256], const f32[256,192])";
 
-double estimate(const char* text, const Config& config, int threads = 1) {
+double estimate(const char* text, const Config& config, int threads = 1,
+                bool cold_weights = false) {
   Target target = parse_target("cpu:core-avx2");
   target.threads = threads;
   const Definition definition = parse_task(text).definition;
   const Schedule schedule = spaces_for(definition, target).front().candidate(config).schedule;
-  return std::exp(features_of(definition, {.schedule = schedule}, target)[kEstimateFeature]);
+  return std::exp(
+      features_of(definition, {.schedule = schedule}, target, cold_weights)[kEstimateFeature]);
 }
 
 Config tile(int rows, int vectors) {
@@ -42,6 +44,15 @@ TEST(Estimate, SharesOnlyParallelLoopsAmongThreads) {
   const double alone = estimate(kMatmul, {});
   EXPECT_DOUBLE_EQ(estimate(kMatmul, {{"parallel", "0"}}, 4), alone);
   EXPECT_NEAR(estimate(kMatmul, {{"parallel", "1"}}, 4) / alone, 0.25, 0.05);
+}
+
+TEST(Estimate, FavoursTheSmallerWinogradWeightsWhenTheyAreCold) {
+  const auto large_over_small = [](bool cold) {
+    const char* conv = "conv2d(f32[1,12,12,320], const f32[320,320,3,3], pads=1, layout=NHWC)";
+    return estimate(conv, {{"tile", "4"}}, 1, cold) / estimate(conv, {{"tile", "2"}}, 1, cold);
+  };
+  EXPECT_LT(large_over_small(false), 1);
+  EXPECT_GT(large_over_small(true), 1);
 }
 
 // XGBoost refuses a label that is not finite, which would end the job.

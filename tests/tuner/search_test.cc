@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <set>
+#include <utility>
 
 #include "compiler/base/error.h"
 #include "schedules/knobs.h"
@@ -167,6 +168,22 @@ TEST(Search, TriesASimilarTasksWinnerFirst) {
   simulation.run(search);
   EXPECT_EQ(texts_of(simulation).at(1),
             to_json(task.spaces[0].candidate(related.winners.at(0).point->config).schedule));
+}
+
+TEST(Search, TriesItsLeaderWithTheOtherWinogradTile) {
+  TaskSetup task = setup_of(kConv);
+  task.spaces.erase(task.spaces.begin() + 1, task.spaces.end());
+  Search search({task}, {}, {test_target(), "xgb", 0, 16});
+  // The default stays in the lead, and the model learns to shun the smaller tile.
+  const std::string leader = to_json(task.spaces[0].candidate({}).schedule);
+  Simulation simulation{[&](int, const Point& point) {
+    return point.text == leader ? 100.0 : 800.0 / point.schedule.winograd_tile;
+  }};
+  simulation.run(search);
+  Config other = task.spaces[0].candidate({}).config;
+  ASSERT_EQ(std::exchange(other.at(kWinogradTileKnob), "2"), "4");
+  EXPECT_THAT(texts_of(simulation),
+              testing::Contains(to_json(task.spaces[0].candidate(other).schedule)));
 }
 
 TEST(Search, GivesMostTrialsToWhatTakesMostTime) {
