@@ -48,7 +48,7 @@ TEST(Estimate, SharesOnlyParallelLoopsAmongThreads) {
 
 TEST(Estimate, FavoursTheSmallerWinogradWeightsWhenTheyAreCold) {
   const auto large_over_small = [](bool cold) {
-    const char* conv = "conv2d(f32[1,12,12,320], const f32[320,320,3,3], pads=1, layout=NHWC)";
+    const char* conv = "conv2d(f32[1,8,8,320], const f32[320,320,3,3], pads=1, layout=NHWC)";
     return estimate(conv, {{"tile", "4"}}, 1, cold) / estimate(conv, {{"tile", "2"}}, 1, cold);
   };
   EXPECT_LT(large_over_small(false), 1);
