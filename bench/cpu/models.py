@@ -12,7 +12,7 @@ import onnxruntime
 import openvino
 import ort_peer
 from library import Array, aligned
-from paired import TUNED, Call, Result, argument_parser, build_library, compare, report, verify
+from paired import Call, Result, argument_parser, build_library, compare, report, verify
 
 EXPORTER = Path(__file__).parents[2] / "scripts/conformance/export_models.py"
 MODELS = ["resnet18", "resnet50", "mobilenet_v2", "bert", "resnet18_qdq"]
@@ -63,8 +63,8 @@ def measure(name: str, arguments: argparse.Namespace) -> Result:
     theirs = [aligned(output) for output in session.run(names, inputs)]
     ours = [aligned(np.zeros_like(output)) for output in theirs]
     workload = [str(path), *(f"--dim={dim}={size}" for dim, size in dims.items())]
-    budgets = {"opsmith": arguments.seconds}
-    budgets |= {f"{TUNED} {n} s": n for n in arguments.also_seconds}
+    other_budgets = {f"tuned {n} s": n for n in arguments.also_seconds}
+    budgets = {"opsmith": arguments.seconds} | other_budgets
     sides = {}
     for side, seconds in budgets.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +75,7 @@ def measure(name: str, arguments: argparse.Namespace) -> Result:
             verify(name, actual, expected, 0.03 if name.endswith("_qdq") else 1e-4)
     sides["ONNX Runtime"] = ort_peer.bind(session, inputs, dict(zip(names, theirs, strict=True)))
     sides["OpenVINO"] = openvino_call(path, inputs, arguments.threads)
-    return compare("models", name, sides, ["ONNX Runtime"], arguments)
+    return compare("models", name, sides, ["ONNX Runtime"], arguments, other_budgets)
 
 
 def main() -> None:

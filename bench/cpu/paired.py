@@ -6,7 +6,7 @@ import shlex
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -16,8 +16,6 @@ from library import Array
 Call = Callable[[], object]
 
 UNTUNED = "untuned"
-# Starts the name of a side that is opsmith with another budget.
-TUNED = "tuned"
 TURN_SECONDS = 0.03
 # Long enough for the last side's idle threads to stop spinning.
 PAUSE_SECONDS = 0.06
@@ -93,10 +91,23 @@ def _ratio(theirs: list[float], ours: list[float]) -> list[float]:
     return statistics.quantiles([a / b for a, b in zip(theirs, ours, strict=True)], n=4)
 
 
+def _ratio_line(name: str, ratio: list[float], side: str) -> str:
+    low, middle, high = ratio
+    return f"{name:14} {middle:5.2f}x ({low:.2f} to {high:.2f}) of {side}"
+
+
 def compare(
-    group: str, name: str, sides: dict[str, Call], rivals: list[str], arguments: argparse.Namespace
+    group: str,
+    name: str,
+    sides: dict[str, Call],
+    rivals: list[str],
+    arguments: argparse.Namespace,
+    also_against: Iterable[str] = (),
 ) -> Result:
-    """Times the sides in turns, and compares "opsmith" with the fastest of `rivals`."""
+    """Times the sides in turns, and compares "opsmith" with the fastest of `rivals`.
+
+    Its ratio to each side in `also_against` is printed too.
+    """
     times: dict[str, list[float]] = {side: [] for side in sides}
     for round_number in range(arguments.rounds):
         for side in list(sides)[:: -1 if round_number % 2 else 1]:
@@ -105,15 +116,10 @@ def compare(
     medians = {side: statistics.median(each) for side, each in times.items()}
     peer = min(rivals, key=medians.__getitem__)
     result = Result(group, name, medians, peer, _ratio(times[peer], times["opsmith"]))
-    low, middle, high = result.ratio
     shown = ", ".join(f"{side} {median:.1f}" for side, median in medians.items())
-    print(
-        f"{name:14} {middle:5.2f}x ({low:.2f} to {high:.2f}) of {peer:13} us: {shown}", flush=True
-    )
-    for side in sides:
-        if side.startswith(TUNED):
-            low, middle, high = _ratio(times[side], times["opsmith"])
-            print(f"{name:14} {middle:5.2f}x ({low:.2f} to {high:.2f}) of {side}", flush=True)
+    print(_ratio_line(name, result.ratio, peer.ljust(13)), "us:", shown, flush=True)
+    for side in also_against:
+        print(_ratio_line(name, _ratio(times[side], times["opsmith"]), side), flush=True)
     return result
 
 
