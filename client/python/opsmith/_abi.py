@@ -5,6 +5,7 @@ import ctypes
 import struct
 import tempfile
 import uuid
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -35,7 +36,13 @@ class Tensor(ctypes.Structure):
         ("type", c_int),
         ("rank", c_int32),
         ("shape", POINTER(c_int64)),
+        ("bytes", c_size_t),
+        ("extents", POINTER(c_char_p)),
     )
+
+
+class Dimension(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("name", c_char_p), ("least", c_int64), ("most", c_int64))
 
 
 class Info(ctypes.Structure):
@@ -50,6 +57,9 @@ class Info(ctypes.Structure):
         ("inputs", POINTER(POINTER(Tensor))),
         ("constants", POINTER(POINTER(Tensor))),
         ("outputs", POINTER(POINTER(Tensor))),
+        ("steps", c_void_p),
+        ("dimensions", POINTER(POINTER(Dimension))),
+        ("dimension_count", c_int32),
     )
 
 
@@ -66,12 +76,28 @@ class Table(ctypes.Structure):
         ("profile", c_void_p),
         ("destroy", CFUNCTYPE(None, c_void_p)),
         ("error", CFUNCTYPE(c_char_p)),
+        ("share", CFUNCTYPE(c_int, c_void_p, POINTER(Options), POINTER(c_void_p))),
+        ("resize", CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)),
     )
 
     def failure(self, status: int) -> Error:
         """For a call that this thread has just made."""
         kind = InputError if status == _INVALID_ARGUMENT else Error
         return kind(self.error().decode(errors="replace"))
+
+
+# A table's `create` or `share`.
+Make = Callable[[object, Options, c_void_p], int]
+
+
+def has_field(record: ctypes.Structure, name: str) -> bool:
+    """A library from an earlier opsmith has fewer."""
+    return bool(record.size > getattr(type(record), name).offset)
+
+
+def pointer_packer(count: int) -> Callable[..., bytes]:
+    """Makes an array of that many addresses."""
+    return struct.Struct(f"{count}P").pack
 
 
 def _check_whole(path: Path) -> None:

@@ -16,8 +16,10 @@ Run = Callable[[Sequence[int], Sequence[int], int], None]
 class Gpu:
     """Serves one context of a library, which has already started the driver. Not thread-safe."""
 
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, capacities: Sequence[int]) -> None:
+        """Takes the most bytes of each input and then each output."""
         self.ordinal = ordinal
+        self._capacities = capacities
         self._driver = ctypes.CDLL("libcuda.so.1")
         self._device = ctypes.c_int()
         self._context = c_void_p()
@@ -44,7 +46,7 @@ class Gpu:
         self._wait()
         count = len(inputs)
         with self._current():
-            for size in sizes[len(self._buffers) :]:
+            for size in self._capacities[len(self._buffers) :]:
                 buffer = c_size_t()
                 self._call("cuMemAlloc_v2", byref(buffer), c_size_t(max(size, 1)))
                 self._buffers.append(buffer.value)
@@ -68,7 +70,8 @@ class Gpu:
 
     def _copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
         for target, source, size in zip(targets, sources, sizes, strict=True):
-            self._call("cuMemcpyAsync", c_size_t(target), c_size_t(source), c_size_t(size), None)
+            if size:
+                self._call("cuMemcpyAsync", *map(c_size_t, (target, source, size)), None)
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:

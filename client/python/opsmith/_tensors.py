@@ -20,19 +20,21 @@ from opsmith._errors import InputError
 _CACHE_LINE = 64
 _GPU_ALIGNMENT = 16
 
+Shape = tuple[int, ...]
+
 
 class TensorType(NamedTuple):
-    """`dtype` is NumPy's and PyTorch's name, such as "float32"."""
+    """`dtype` is NumPy's and PyTorch's name, such as "float32". An extent that varies is text."""
 
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[int | str, ...]
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-# An address, the GPU that it is on or else None, and what keeps the memory alive.
-Memory = tuple[int, int | None, object]
+# An address, the GPU that it is on or else None, what keeps the memory alive, and its shape.
+Memory = tuple[int, int | None, object, Shape]
 
 
 def is_torch(value: object) -> bool:
@@ -44,18 +46,22 @@ def is_torch(value: object) -> bool:
 class Slot:
     """One of a library's inputs, constants or outputs."""
 
-    def __init__(self, name: str, type: TensorType) -> None:
+    def __init__(self, name: str, type: TensorType, largest: Shape) -> None:
         self.name = name
         self.type = type
-        self._shape = type.shape
+        self.largest = largest
+        # If the shape varies, only this is checked here, and the library checks the rest.
+        self._rank = None if type.shape == largest else len(largest)
         # NumPy has no bfloat16 of its own, and PyTorch's users need none.
         self._dtype = None if type.dtype == "bfloat16" else np.dtype(type.dtype)
         self._element_bytes = 2 if self._dtype is None else self._dtype.itemsize
-        self.bytes = math.prod(type.shape) * self._element_bytes
-        self._allocators: dict[object, Callable[[], Any]] = {}
+        self._allocators: dict[object, Callable[..., Any]] = {}
 
     def __str__(self) -> str:
         return f"{self.name}: {self.type}"
+
+    def bytes_of(self, shape: Shape) -> int:
+        return math.prod(shape) * self._element_bytes
 
     def memory_of(self, value: Any) -> Memory:
         """Copies only a value that is strided or misaligned."""
@@ -71,48 +77,49 @@ class Slot:
             raise InputError(f"'{self.name}' is on a device; pass it through torch.from_dlpack")
         return self._array_memory(np.from_dlpack(value))
 
-    def new_array(self) -> tuple[NDArray[Any], int]:
+    def new_array(self, shape: Shape) -> tuple[NDArray[Any], int]:
         """An array that starts on a cache line, and its address."""
         dtype = self._dtype
         if dtype is None:
             dtype = importlib.import_module("ml_dtypes").bfloat16
-        room = np.empty(self.bytes + _CACHE_LINE, np.uint8).data
+        room = np.empty(math.prod(shape) * self._element_bytes + _CACHE_LINE, np.uint8).data
         address = ctypes.addressof(ctypes.c_char.from_buffer(room))
         skipped = -address % _CACHE_LINE
-        return np.ndarray(self._shape, dtype, room, skipped), address + skipped
+        return np.ndarray(shape, dtype, room, skipped), address + skipped
 
-    def new_tensor(self, device: object) -> tuple[Any, int]:
+    def new_tensor(self, shape: Shape, device: object) -> tuple[Any, int]:
         """A PyTorch tensor, and its address."""
         allocate = self._allocators.get(device)
         if allocate is None:
-            extents = self._shape or [()]
             allocate = self._allocators[device] = functools.partial(
-                sys.modules["torch"].empty, *extents, dtype=self._torch_dtype, device=device
+                sys.modules["torch"].empty, dtype=self._torch_dtype, device=device
             )
-        tensor = allocate()
+        tensor = allocate(*shape or [()])
         return tensor, tensor.data_ptr()
 
     @functools.cached_property
     def _torch_dtype(self) -> object:
         return getattr(sys.modules["torch"], self.type.dtype)
 
-    def _check(self, dtype: object, shape: tuple[int, ...]) -> None:
+    def _check(self, dtype: object, shape: Shape) -> None:
         given = TensorType(str(dtype).removeprefix("torch."), tuple(shape))
-        if given != self.type:
+        if given.dtype != self.type.dtype or (shape != self.largest and len(shape) != self._rank):
             raise InputError(f"'{self.name}' must be {self.type}, not {given}")
 
     def _array_memory(self, array: NDArray[Any]) -> Memory:
-        if array.dtype is not self._dtype or array.shape != self._shape:
-            self._check(array.dtype, array.shape)
+        shape = array.shape
+        if array.dtype is not self._dtype or (shape != self.largest and len(shape) != self._rank):
+            self._check(array.dtype, shape)
         flags = array.flags
         if not (flags.c_contiguous and flags.aligned):
             array = array.copy(order="C")
-        return array.ctypes.data, None, array
+        return array.ctypes.data, None, array, shape
 
     def _torch_memory(self, tensor: Any) -> Memory:
         torch = sys.modules["torch"]
-        if tensor.dtype is not self._torch_dtype or tensor.shape != self._shape:
-            self._check(tensor.dtype, tensor.shape)
+        dtype, shape = tensor.dtype, tensor.shape
+        if dtype is not self._torch_dtype or (shape != self.largest and len(shape) != self._rank):
+            self._check(dtype, shape)
         if tensor.requires_grad and torch.is_grad_enabled():
             raise InputError(
                 f"'{self.name}' requires a gradient, which opsmith does not compute; "
@@ -130,16 +137,18 @@ class Slot:
             capsule = torch.to_dlpack(tensor)
             address = _dlpack.address_of(capsule)
             if address % (self._element_bytes if on_cpu else _GPU_ALIGNMENT) == 0:
-                return address, None if on_cpu else tensor.get_device(), capsule
+                return address, None if on_cpu else tensor.get_device(), capsule, shape
         return self._torch_memory(tensor.clone(memory_format=torch.contiguous_format))
 
 
 class FourBitSlot(Slot):
     """A constant of int4 or uint4, which the library takes two to a byte."""
 
-    def __init__(self, name: str, type: TensorType) -> None:
-        super().__init__(name, TensorType("uint8", ((math.prod(type.shape) + 1) // 2,)))
+    def __init__(self, name: str, type: TensorType, largest: Shape) -> None:
+        packed = ((math.prod(largest) + 1) // 2,)
+        super().__init__(name, TensorType("uint8", packed), packed)
         self._logical = type
+        self._logical_shape = largest
 
     def __str__(self) -> str:
         return f"{self.name}: {self._logical}"
@@ -147,7 +156,7 @@ class FourBitSlot(Slot):
     def memory_of(self, value: Any) -> Memory:
         """Takes codes one to an element, or packed in uint8: flat, or the last extent halved."""
         array = np.asarray(value)
-        dtype, shape = self._logical
+        dtype, shape = self._logical.dtype, self._logical_shape
         if array.shape == shape and (array.dtype.kind in "iu" or array.dtype.name == dtype):
             return self._array_memory(self._packed(array))
         halved = [(*shape[:-1], last // 2) for last in shape[-1:] if last % 2 == 0]
@@ -165,10 +174,10 @@ class FourBitSlot(Slot):
                 raise InputError(
                     f"'{self.name}' holds {end}, which is not a value of {self._logical.dtype}"
                 )
-        nibbles = np.zeros(2 * self.bytes, np.uint8)
+        nibbles = np.zeros(2 * self.largest[0], np.uint8)
         nibbles[: codes.size] = codes.astype(np.int8).reshape(-1) & 15
         return nibbles[::2] | nibbles[1::2] << 4
 
 
-def slot_for(name: str, type: TensorType) -> Slot:
-    return (FourBitSlot if type.dtype.endswith("int4") else Slot)(name, type)
+def slot_for(name: str, type: TensorType, largest: Shape) -> Slot:
+    return (FourBitSlot if type.dtype.endswith("int4") else Slot)(name, type, largest)

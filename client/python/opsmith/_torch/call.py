@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from opsmith._abi import pointer_packer
 from opsmith._library import Library
 from opsmith._torch.regions import Port, Workload
 
@@ -41,25 +42,27 @@ def _function(
     """`head`, then a call of the library on the tensors of those names, then `tail`."""
     reads, writes = ("".join(f"{x}.data_ptr(), " for x in each) for each in (inputs, outputs))
     if device.type == "cpu":
+        pointers = f"pack_inputs({reads}), pack_outputs({writes})"
         run = [
-            f"    if status := run(context, pack_inputs({reads}), pack_outputs({writes}), None):",
+            f"    if status := run(context.pointer, {pointers}, None):",
             "        raise library._table.failure(status)",
         ]
     else:
-        run = [f"    library._gpu.run_in_place(library._run, ({reads}), ({writes}))"]
+        run = [f"    context.gpu.run_in_place(context.run, ({reads}), ({writes}))"]
     scope: dict[str, Any] = names | {
         "__name__": __name__,
         "torch": torch,
         "library": library,
         "device": device,
-        "run": library._function,
-        "context": library._context,
-        "pack_inputs": library._pack_inputs,
-        "pack_outputs": library._pack_outputs,
+        "run": library._table.run,
+        "take": library._contexts.take,
+        "pack_inputs": pointer_packer(len(inputs)),
+        "pack_outputs": pointer_packer(len(outputs)),
         "empty_on_cpu": torch._C._dynamo.guards._empty_strided_cpu,
         "restrided": _restrided,
     }
-    exec("\n    ".join([*head, "with library._lock:", *run, *tail]), scope)
+    held = ["context = take()", "try:", *run, "finally: context.lock.release()"]
+    exec("\n    ".join([*head, *held, *tail]), scope)
     call: Call = scope.pop("call")
     return call
 
