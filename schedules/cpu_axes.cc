@@ -73,7 +73,7 @@ double reads_cost(const Definition& definition, const Expr& expr, int axis, int6
 // Roughly the instructions for each point of the kernel, with `axis` across the lanes.
 double vector_cost(const Definition& definition, const Kernel& kernel, int axis, int64_t lanes) {
   double depth = 1;
-  for (const Axis& each : kernel.axes) depth *= each.reduces ? each.extent : 1;
+  for (const Axis& each : kernel.axes) depth *= each.reduces ? int64_t{each.extent} : 1;
   double term = kernel.body ? 1 : 0;
   const std::vector<Expr> operands = operands_of(kernel);
   for (const Expr& operand : operands) {

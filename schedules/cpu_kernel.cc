@@ -385,7 +385,7 @@ class KernelTemplate {
       if (!is_known_at_load(definition_, operands_[id])) continue;
       double elements = 1;
       for (int axis = 0; axis < kernel_.axes.size(); ++axis)
-        elements *= uses(operands_[id], axis) ? kernel_.axes[axis].extent : 1;
+        elements *= uses(operands_[id], axis) ? extent(axis) : 1;
       double source = 0;
       visit(operands_[id], [&](const Expr& node) {
         if (node->buffer >= 0) source += definition_.buffers[node->buffer].type.elements();

@@ -151,13 +151,13 @@ RegisterTile choose_register_tile(const Definition& definition, const Kernel& ke
   }
 
   choose_row_axis(kernel, tile);
-  const int64_t height = tile.row_axis < 0 ? 1 : kernel.axes[tile.row_axis].extent;
+  const int64_t height = tile.row_axis < 0 ? Size(1) : kernel.axes[tile.row_axis].extent;
   if (tile.panel_operand >= 0) {
     const Expr panel = operands_of(kernel)[tile.panel_operand];
     tile.narrow = is_interleaved(definition, kernel, panel, tile.vector_axis);
     int64_t reuse = 1;
     for (int axis = 0; !kernel.axes[axis].reduces && tile.narrow; ++axis)
-      reuse *= uses(panel, axis) ? 1 : kernel.axes[axis].extent;
+      reuse *= uses(panel, axis) ? Size(1) : kernel.axes[axis].extent;
     tile.widened_once = is_float(panel->type) && reuse >= kRowsToWidenOnce;
   }
   std::vector<int64_t> rows = up_to(std::min<int64_t>(height, target.vector_registers - 2),

@@ -72,7 +72,7 @@ class Finder {
         }
         is_reduced = is_reduced || reduces(kernels_[read.reader], read.node);
       }
-      if (std::pair(is_reduced, output.type.bytes()) <= most) continue;
+      if (std::pair(is_reduced, int64_t{output.type.bytes()}) <= most) continue;
       most = {is_reduced, output.type.bytes()};
       seed_ = id;
       seed_is_reduced_ = is_reduced;

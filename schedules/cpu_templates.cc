@@ -22,7 +22,7 @@ constexpr int64_t kMostInnerBlocks = 256;
 int64_t bytes_in(const Definition& definition, Role role) {
   int64_t bytes = 0;
   for (const Buffer& buffer : definition.buffers)
-    bytes += buffer.role == role ? buffer.type.bytes() : 0;
+    bytes += buffer.role == role ? buffer.type.bytes() : Size();
   return bytes;
 }
 

@@ -13,7 +13,7 @@ struct Grouped {
   // The axis that each group became, or -1 for an empty group.
   std::vector<int> axes;
 
-  int64_t extent(int axis) const { return axis < 0 ? 1 : kernel.axes[axis].extent; }
+  int64_t extent(int axis) const { return axis < 0 ? Size(1) : kernel.axes[axis].extent; }
 };
 Grouped group_axes(const Kernel& kernel, const std::vector<std::vector<int>>& groups);
 

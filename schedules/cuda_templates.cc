@@ -51,7 +51,8 @@ int64_t choose_split(const Definition& definition, const Kernel& kernel,
   const int64_t outputs = points_in(kernel, spatial_axes(definition, kernel));
   const int64_t terms = points_in(kernel, reduction_axes(definition, kernel));
   int64_t length = 1;
-  for (const Axis& axis : kernel.axes) length = std::max(length, axis.reduces ? axis.extent : 1);
+  for (const Axis& axis : kernel.axes)
+    length = std::max<int64_t>(length, axis.reduces ? axis.extent : Size(1));
   const int64_t room = int64_t{staged ? 16384 : 256} * target.multiprocessors / outputs;
   const int64_t most = std::min({room, length / 8, terms / 64, int64_t{staged ? 64 : 256}});
   std::vector<int64_t> splits = with_divisors({1, 2, 4, 8, 16, 32, 64, 128, 256}, length / 8, 12);

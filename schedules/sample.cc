@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <random>
 
+#include "schedules/ranges.h"
+
 namespace opsmith {
 
 Schedule default_schedule(const Definition& definition, const Target& target) {
+  if (!dimensions_of(definition).empty()) return default_for_range(definition, target).schedule;
   return spaces_for(definition, target).at(0).candidate({}).schedule;
 }
 

@@ -13,12 +13,13 @@ namespace opsmith {
 namespace {
 
 // The distance between the lowest and highest value while each axis runs over its tile.
-int64_t span(const Index& index, const std::vector<int64_t>& tile) {
+int64_t span(const Index& index, const Shape& tile) {
   int64_t total = 0;
   for (const auto& [atom, coefficient] : index.terms()) {
-    const int64_t inner = atom.operand ? span(*atom.operand, tile) : tile[atom.variable] - 1;
+    const int64_t inner =
+        atom.operand ? span(*atom.operand, tile) : int64_t{tile[atom.variable]} - 1;
     const int64_t moves =
-        atom.kind == Atom::Kind::quotient ? inner / atom.size : std::min(inner, atom.size - 1);
+        atom.kind == Atom::Kind::quotient ? inner / atom.size : smaller(inner, atom.size - 1);
     total += moves * std::abs(coefficient);
   }
   return total;
@@ -149,7 +150,7 @@ double Nest::elements(int access, const Shape& tile) const {
   // The bounding box is too large for strided reads, and the count of points for sliding windows.
   double box = 1;
   for (size_t at = 0; at < indices.size(); ++at) {
-    box *= std::min(span(indices[at], tile) + 1, buffer->type.shape[at]);
+    box *= std::min<int64_t>(span(indices[at], tile) + 1, buffer->type.shape[at]);
   }
   double visited = 1;
   for (int axis = 0; axis < tile.size(); ++axis) {
@@ -229,7 +230,7 @@ double Nest::total_bytes(int depth) const {
 
 double Nest::step(int access, const Loop& loop) const {
   const auto& [buffer, indices, level] = accesses_[access];
-  std::vector<int64_t> tile(kernel_.axes.size(), 1);
+  Shape tile(kernel_.axes.size(), 1);
   tile[loop.axis] = loop.stride + 1;
   double position = 0;
   for (size_t at = 0; at < indices.size(); ++at) {

@@ -35,7 +35,7 @@ Outline outline_of(const Definition& definition) {
     if (kernel.axes[axis].extent == 1) continue;
     int role = kernel.axes[axis].reduces;
     for (const Expr& operand : operands) role = 2 * role + uses(operand, axis);
-    by_role[role] += std::log2(kernel.axes[axis].extent);
+    by_role[role] += std::log2(int64_t{kernel.axes[axis].extent});
   }
   for (const auto& [role, log_extent] : by_role) {
     outline.structure.push_back(role);

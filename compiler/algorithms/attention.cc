@@ -45,9 +45,7 @@ int64_t points_in(const AttentionForm& form, const AxisList& axes) {
 }
 
 bool has_dot(const Expr& expr) {
-  bool found = false;
-  visit(expr, [&](const Expr& node) { found = found || node->op == Op::reduced; });
-  return found;
+  return any_node(expr, [](const Expr& node) { return node->op == Op::reduced; });
 }
 
 bool is_positive(const Expr& expr) {

@@ -17,9 +17,9 @@ std::optional<int64_t> dilation_of(const Expr& image, int position, int tap) {
   });
   std::optional<int64_t> dilation;
   for (const Index& form : forms) {
-    const std::optional<int64_t> by_position = form.stride(position);
-    const std::optional<int64_t> by_tap = form.stride(tap);
-    if (!by_position || !by_tap) return std::nullopt;
+    const std::optional<Size> by_position = form.stride(position);
+    const std::optional<Size> by_tap = form.stride(tap);
+    if (!by_position || !by_tap || by_position->varies() || by_tap->varies()) return std::nullopt;
     if (*by_position != 0 && !dilation) dilation = *by_tap / *by_position;
     if (*by_tap != *by_position * dilation.value_or(0)) return std::nullopt;
   }
@@ -44,7 +44,7 @@ std::optional<Convolution> match(const Kernel& kernel, const Expr& image, const 
   for (int tap : reducing) {
     const auto slides = [&](int position) {
       const std::optional<int64_t> dilation = dilation_of(image, position, tap);
-      if (!dilation || *dilation > kernel.axes[position].extent) return false;
+      if (!dilation || *dilation > kernel.axes[position].extent.most()) return false;
       conv.windows.push_back({position, tap, *dilation});
       return true;
     };

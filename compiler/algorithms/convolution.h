@@ -26,7 +26,7 @@ struct Convolution {
   int channel = -1;
   int filter = -1;
 
-  int64_t extent(int axis) const { return kernel.axes[axis].extent; }
+  Size extent(int axis) const { return kernel.axes[axis].extent; }
   // The image under the first tap, with the batch, position and channel axes at `at`. It is zero at
   // positions that no tap reaches.
   Expr pixel(Substitution at) const;
@@ -41,7 +41,7 @@ class Tiling {
  public:
   Tiling(const Convolution& conv, int edge);
 
-  int64_t count() const { return element_count(grid_); }
+  Size count() const { return element_count(grid_); }
   // The batch and position axes at `steps` from the corner of a tile. The last tiles overshoot.
   Substitution locate(const Index& tile, const std::array<Index, 2>& steps) const;
 

@@ -29,7 +29,7 @@ bool NarrowLayout::fits(const Expr& expr, int bits) const {
   if (!uses(expr, product_.last())) return true;
   double size = bits;
   for (int axis = 0; axis <= product_.last(); ++axis)
-    size *= uses(expr, axis) ? product_.kernel.axes[axis].extent : 1;
+    size *= uses(expr, axis) ? product_.kernel.axes[axis].extent.most() : 1;
   for (const Bound& bound : product_.inside)
     size = size * bound.extent / (bound.index.range().max + 1);
   double source = 0;
@@ -71,7 +71,7 @@ Expr NarrowLayout::copy(const Expr& value, DType word, int64_t per_word, int64_t
   };
   const int64_t columns = product.axes[column].extent;
   const int64_t width = std::min<int64_t>(interleave_, std::bit_ceil<uint64_t>(columns));
-  const int64_t steps = in_block ? product.axes[last].extent : 1;
+  const int64_t steps = in_block ? product.axes[last].extent.most() : 1;
   add_whole(false);
   add(column, ceil_div(columns, width), width);
   add_whole(true);

@@ -53,12 +53,6 @@ void add_factors(const Expr& expr, std::vector<Expr>& factors) {
   for (const Expr& factor : product->args) add_factors(cast(DType::f32, factor), factors);
 }
 
-bool contains(const Expr& expr, const std::function<bool(const Expr&)>& test) {
-  bool found = false;
-  visit(expr, [&](const Expr& node) { found = found || test(node); });
-  return found;
-}
-
 // `expr` with `value` for its one factor that passes the test, which nothing else in it may pass.
 // Null if it has none.
 Expr with_factor(const Expr& expr, const std::function<bool(const Expr&)>& is_wanted,
@@ -68,7 +62,7 @@ Expr with_factor(const Expr& expr, const std::function<bool(const Expr&)>& is_wa
   Expr product;
   int found = 0;
   for (Expr factor : factors) {
-    if (contains(factor, is_wanted)) {
+    if (any_node(factor, is_wanted)) {
       if (factor->op == Op::cast) factor = Expr(factor->args[0]);
       if (!is_wanted(factor) || ++found > 1) return nullptr;
       factor = value(factor);
@@ -83,7 +77,7 @@ std::optional<Kernel> flattened(const Definition& definition, const Kernel& inne
   const BufferAccess access = access_of(definition, outer, inner.output);
   const auto reads_inner = [&](const Expr& node) { return node->buffer == inner.output; };
   if (!is_float_sum(outer) || access.gathered || access.distinct.size() != 1 || access.share > 1 ||
-      contains(outer.epilogue, reads_inner))
+      any_node(outer.epilogue, reads_inner))
     return std::nullopt;
   Substitution at;
   double terms = 1;
@@ -91,7 +85,7 @@ std::optional<Kernel> flattened(const Definition& definition, const Kernel& inne
     if (inner.axes[axis].reduces) {
       outer.axes.push_back(inner.axes[axis]);
       at[axis] = outer.variable(static_cast<int>(outer.axes.size()) - 1);
-      terms *= inner.axes[axis].extent;
+      terms *= inner.axes[axis].extent.most();
     } else if (axis < inner.store.size() && inner.store[axis] == inner.variable(axis)) {
       at[axis] = access.distinct[0][axis];
     } else {
@@ -135,14 +129,14 @@ NarrowProduct in_blocks(const Kernel& kernel, int axis, int64_t block) {
 std::optional<NarrowProduct> in_best_blocks(const Kernel& kernel) {
   std::set<std::pair<int, int64_t>> cuts;
   for (int axis = 0; axis < kernel.axes.size(); ++axis) {
-    const int64_t extent = kernel.axes[axis].extent;
-    if (!kernel.axes[axis].reduces || extent == 1) continue;
+    const Size& extent = kernel.axes[axis].extent;
+    if (!kernel.axes[axis].reduces || extent == 1 || extent.varies()) continue;
     cuts.emplace(axis, extent);
     visit(kernel.body, [&](const Expr& node) {
       for (const Index& index : node->indices) {
         for (const auto& [atom, coefficient] : index.terms()) {
           if (atom.kind == Atom::Kind::quotient && atom.operand->uses(axis) &&
-              atom.size >= kShortestBlock && atom.size < extent)
+              !atom.size.varies() && atom.size >= kShortestBlock && atom.size < extent)
             cuts.emplace(axis, atom.size);
         }
       }
@@ -173,7 +167,7 @@ std::optional<NarrowProduct> factorised(const Definition& definition, Kernel ker
   const auto is_narrow = [&](const Expr& node) {
     return node->op == Op::read && node->type != DType::f32 && is_known_at_load(definition, node);
   };
-  if (!contains(kernel.body, is_narrow)) return std::nullopt;
+  if (!any_node(kernel.body, is_narrow)) return std::nullopt;
   std::optional<NarrowProduct> product = in_best_blocks(kernel);
   if (!product) return std::nullopt;
   const std::vector<Axis>& axes = product->kernel.axes;
@@ -194,8 +188,8 @@ std::optional<NarrowProduct> factorised(const Definition& definition, Kernel ker
     const auto holds_codes = [&](const Expr& node) {
       return is_narrow(node) && uses(node, axis) && uses(node, product->last());
     };
-    if (axes[axis].extent < longest || uses(product->data, axis) ||
-        !contains(product->weight, holds_codes))
+    if (axes[axis].extent.varies() || axes[axis].extent < longest || uses(product->data, axis) ||
+        !any_node(product->weight, holds_codes))
       continue;
     longest = axes[axis].extent;
     product->column = axis;
@@ -216,7 +210,7 @@ std::optional<NarrowProduct> of_small_integers(const Definition& definition, Ker
     return !is_float(node->type) && uses(node, product->column) && uses(node, product->last()) &&
            magnitude_of(node) <= kLargestSmallCode;
   };
-  return contains(product->weight, is_small_code) ? product : std::nullopt;
+  return any_node(product->weight, is_small_code) ? product : std::nullopt;
 }
 
 }  // namespace

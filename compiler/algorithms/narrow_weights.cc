@@ -117,10 +117,10 @@ class ProductRewrite {
   Expr ready(const Expr& data) {
     double points = 1;
     for (int axis = 0; axis <= product_.last(); ++axis)
-      points *= uses(data, axis) ? product_.kernel.axes[axis].extent : 1;
+      points *= uses(data, axis) ? product_.kernel.axes[axis].extent.most() : 1;
     double source = 0;
     visit(data, [&](const Expr& node) {
-      if (node->buffer >= 0) source += definition_.buffers[node->buffer].type.elements();
+      if (node->buffer >= 0) source += definition_.buffers[node->buffer].type.elements().most();
     });
     if (product_.inside.empty() && (data->op == Op::read || points > source)) return data;
     return computed_before(guard(product_.inside, data, constant(data->type, 0)), "data");
@@ -205,7 +205,7 @@ std::optional<Definition> with_narrow_weights(const Definition& definition,
 double rows_of(const NarrowProduct& product) {
   double rows = 1;
   for (int axis = 0; !product.kernel.axes[axis].reduces; ++axis)
-    rows *= uses(product.weight, axis) ? 1 : product.kernel.axes[axis].extent;
+    rows *= uses(product.weight, axis) ? 1 : product.kernel.axes[axis].extent.most();
   return rows;
 }
 

@@ -14,7 +14,7 @@ constexpr size_t kMostBorders = 12;
 
 // The positions of an axis, in classes that have the same sum.
 struct Classes {
-  int64_t count = 1;
+  Size count = 1;
   // The class of the axis's variable.
   Index of_position;
   // A position in the given class.
@@ -32,6 +32,7 @@ std::optional<std::set<int64_t>> borders_of(const std::vector<Axis>& axes, int a
   std::set<int64_t> borders;
   for (const Bound& bound : inside) {
     if (!bound.index.uses(axis)) continue;
+    if (bound.index.varies() || bound.extent.varies()) return std::nullopt;
     const int64_t stride = bound.index.stride(axis).value_or(0);
     const Index taps = bound.index.substitute({{axis, 0}});
     for (int other = 0; other < axes.size(); ++other) {
@@ -41,7 +42,7 @@ std::optional<std::set<int64_t>> borders_of(const std::vector<Axis>& axes, int a
     const int64_t step = std::max<int64_t>(1, (taps - taps.constant()).common_factor());
     if (stride <= 0 || (range.max - range.min) / step > 4 * kMostBorders) return std::nullopt;
     for (int64_t tap = range.min; tap <= range.max; tap += step) {
-      for (const int64_t edge : {int64_t{0}, bound.extent}) {
+      for (const int64_t edge : {Size(0), bound.extent}) {
         const int64_t position = -floor_div(tap - edge, stride);
         if (position > 0 && position < axes[axis].extent) borders.insert(position);
       }
@@ -52,13 +53,14 @@ std::optional<std::set<int64_t>> borders_of(const std::vector<Axis>& axes, int a
 
 // The length of the runs along `axis` in which `term` stays the same, as in a group of channels.
 int64_t run_length(const std::vector<Axis>& axes, int axis, const Expr& term) {
-  const int64_t extent = axes[axis].extent;
+  const Size& extent = axes[axis].extent;
   const int within = static_cast<int>(axes.size());
   std::set<int64_t> divisors;
   visit(term, [&](const Expr& node) {
     for (const Index& index : node->indices) {
       for (const Term& part : index.terms()) {
-        if (part.atom.operand && extent % part.atom.size == 0) divisors.insert(part.atom.size);
+        if (part.atom.operand && !part.atom.size.varies() && extent.over(part.atom.size))
+          divisors.insert(part.atom.size);
       }
     }
   });
@@ -72,7 +74,7 @@ int64_t run_length(const std::vector<Axis>& axes, int axis, const Expr& term) {
 
 Classes classes_of(const std::vector<Axis>& axes, int axis, const Expr& term,
                    const std::vector<Bound>& inside) {
-  const int64_t extent = axes[axis].extent;
+  const Size& extent = axes[axis].extent;
   const Index position = Index::variable(axis, extent);
   const std::optional<std::set<int64_t>> borders = borders_of(axes, axis, inside);
   if (!borders || uses(term, axis)) {
@@ -119,7 +121,7 @@ Expr PartialSums::add(const std::string& name, const Expr& term, const std::vect
   std::vector<size_t> channels;
   bool slides = false;
   for (size_t dim = 0; dim < indices.size(); ++dim) {
-    const int axis = indices[dim].is_constant() ? -1 : indices[dim].terms()[0].atom.variable;
+    const int axis = indices[dim].terms().empty() ? -1 : indices[dim].terms()[0].atom.variable;
     const auto uses_it = [&](const Index& index) { return index.uses(axis); };
     const bool is_channel = axis >= 0 && axes[axis].reduces &&
                             indices[dim] == Index::variable(axis, shape[dim]) &&
@@ -149,7 +151,7 @@ Expr PartialSums::add_over(const std::vector<Axis>& axes, const std::string& nam
   Kernel sum{.reducer = Reducer::sum};
   Substitution members;
   std::vector<Index> point;
-  const auto add_axis = [&](int axis, int64_t extent) {
+  const auto add_axis = [&](int axis, const Size& extent) {
     sum.axes.push_back({axes[axis].name, extent, axes[axis].reduces});
     return sum.variable(static_cast<int>(sum.axes.size()) - 1);
   };
@@ -158,8 +160,8 @@ Expr PartialSums::add_over(const std::vector<Axis>& axes, const std::string& nam
     for (int axis = 0; axis < axes.size() && !axes[axis].reduces; ++axis) {
       if (uses(term, axis) != moves_term) continue;
       const Classes classes = classes_of(axes, axis, term, inside);
-      members[axis] = classes.member(classes.count > 1 ? add_axis(axis, classes.count) : 0);
-      if (classes.count > 1) point.push_back(classes.of_position);
+      members[axis] = classes.member(classes.count != 1 ? add_axis(axis, classes.count) : 0);
+      if (classes.count != 1) point.push_back(classes.of_position);
     }
   }
   for (int axis = 0; axis < axes.size(); ++axis) {

@@ -27,7 +27,9 @@ void mark_prepared(Definition& definition) {
   for (const Kernel& kernel : definition.kernels) {
     Role& role = definition.buffers[kernel.output].role;
     const bool alone = std::ranges::count(definition.kernels, kernel.output, &Kernel::output) == 1;
-    if (role == Role::temporary && alone && is_known_at_load(definition, kernel.epilogue) &&
+    if (role == Role::temporary && alone &&
+        std::ranges::none_of(kernel.axes, &Size::varies, &Axis::extent) &&
+        is_known_at_load(definition, kernel.epilogue) &&
         (!kernel.body || is_known_at_load(definition, kernel.body))) {
       role = Role::prepared;
     }

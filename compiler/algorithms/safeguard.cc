@@ -35,7 +35,7 @@ Kernel values_of(const Definition& definition, const Kernel& kernel, const Expr&
   }
   values.axes.clear();
   std::vector<Index> point;
-  for (const int64_t extent : definition.buffers[source->buffer].type.shape) {
+  for (const Size& extent : definition.buffers[source->buffer].type.shape) {
     values.axes.push_back({"i", extent});
     point.push_back(values.variable(static_cast<int>(point.size())));
   }
@@ -50,9 +50,9 @@ Expr find_non_finite(Definition& definition, const Kernel& kernel, const Expr& f
   const Kernel values = values_of(definition, kernel, factor);
   Shape shape;
   for (const Axis& axis : values.axes) shape.push_back(axis.extent);
-  const int64_t count = element_count(shape);
-  const int64_t steps = ceil_div(count, kScannedPerStep);
-  Kernel scan{.axes = {{"step", steps}, {"i", std::min(count, kScannedPerStep), true}},
+  const Size count = element_count(shape);
+  const Size steps = ceil_div(count, kScannedPerStep);
+  Kernel scan{.axes = {{"step", steps}, {"i", std::min(count.most(), kScannedPerStep), true}},
               .reducer = Reducer::sum,
               .epilogue = reduced(DType::f32)};
   const Index position = scan.variable(0) * kScannedPerStep + scan.variable(1);

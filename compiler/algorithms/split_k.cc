@@ -20,11 +20,12 @@ std::optional<Definition> split(const Definition& definition, const Parameters& 
   const int axis_count = static_cast<int>(whole.axes.size());
   int longest = axis_count - 1;
   for (int axis = 0; axis < axis_count; ++axis) {
-    if (whole.axes[axis].reduces && whole.axes[axis].extent > whole.axes[longest].extent)
+    if (whole.axes[axis].reduces &&
+        whole.axes[axis].extent.most() > whole.axes[longest].extent.most())
       longest = axis;
   }
-  const int64_t length = whole.axes[longest].extent;
-  if (parts < 2 || parts > length) return std::nullopt;
+  const Size length = whole.axes[longest].extent;
+  if (parts < 2 || parts > length.most()) return std::nullopt;
 
   Kernel partial{.axes = whole.axes, .reducer = whole.reducer};
   partial.axes[longest].extent = ceil_div(length, parts);

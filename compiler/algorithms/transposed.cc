@@ -92,8 +92,8 @@ int64_t period_of(const Index& form, int axis) {
   int64_t period = 1;
   for (const auto& [atom, coefficient] : form.terms()) {
     if (!atom.operand || !atom.operand->uses(axis) || period > kLongestPeriod) continue;
-    period =
-        std::lcm(period, atom.operand->stride(axis) ? atom.size : period_of(*atom.operand, axis));
+    period = std::lcm(
+        period, atom.operand->stride(axis) ? int64_t{atom.size} : period_of(*atom.operand, axis));
   }
   return period;
 }
@@ -208,14 +208,14 @@ class Phases {
     return form.substitute({{axis, whole_.variable(axis) + periods_[axis]}}) == form;
   }
 
-  int64_t steps_from(int axis, int64_t phase) const {
+  Size steps_from(int axis, int64_t phase) const {
     return ceil_div(whole_.axes[axis].extent - phase, periods_[axis]);
   }
 
   // The steps of a reduction axis that the phases in `at` can meet. Nothing stands for all.
   std::optional<std::vector<int64_t>> taps_met(int axis, Substitution at) const {
     const auto tests = [&](const Bound& bound) { return bound.index.uses(axis); };
-    if (whole_.axes[axis].extent > kLongestPeriod || std::ranges::none_of(on_tap_, tests))
+    if (whole_.axes[axis].extent.most() > kLongestPeriod || std::ranges::none_of(on_tap_, tests))
       return std::nullopt;
     std::vector<int64_t> taps;
     for (int64_t tap = 0; tap < whole_.axes[axis].extent; ++tap) {
@@ -236,7 +236,8 @@ class Phases {
     std::erase_if(moving, [&](const Index& form) { return repeats(form, axis); });
     std::vector<Run> runs;
     std::vector<Index> previous;
-    for (int64_t phase = 0; phase < std::min(periods_[axis], whole_.axes[axis].extent); ++phase) {
+    for (int64_t phase = 0; phase < smaller(periods_[axis], whole_.axes[axis].extent.most());
+         ++phase) {
       // What the phases of a run have in common.
       const Substitution at = {{axis, phase}};
       std::vector<Index> traits = {steps_from(axis, phase), meets_any(at)};
@@ -296,7 +297,7 @@ class Phases {
     const Expr data = substitute(factors_[1 - weights_], at);
     std::vector<int> columns;
     for (int axis = 0; axis < spatial; ++axis) {
-      if (kernel.axes[axis].extent > 1 && !uses(data, axis)) columns.push_back(axis);
+      if (kernel.axes[axis].extent != 1 && !uses(data, axis)) columns.push_back(axis);
     }
     return columns.size() > 1 ? fuse_axes(kernel, {columns}) : kernel;
   }

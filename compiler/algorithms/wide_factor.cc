@@ -20,7 +20,7 @@ Expr widened(Definition& definition, const Expr& factor, Kernel& copy) {
   }
   if (factor->op != Op::read) return nullptr;
   std::vector<Index> point;
-  for (const int64_t extent : definition.buffers[factor->buffer].type.shape) {
+  for (const Size& extent : definition.buffers[factor->buffer].type.shape) {
     copy.axes.push_back({"i" + std::to_string(point.size()), extent});
     point.push_back(copy.variable(static_cast<int>(point.size())));
   }
@@ -43,7 +43,7 @@ std::optional<Definition> with_wide_factor(const Definition& definition, const P
     return definition;
   double reuse = 1;
   for (int axis = 0; axis < product.axes.size(); ++axis)
-    reuse *= uses(factors[0], axis) ? 1 : product.axes[axis].extent;
+    reuse *= uses(factors[0], axis) ? 1 : product.axes[axis].extent.most();
   Definition result = definition;
   Kernel copy;
   const Expr wide = reuse >= kLeastReuse ? widened(result, factors[0], copy) : nullptr;

@@ -168,7 +168,7 @@ class WinogradBuilder {
   Tiling tiling_;
   int tile_;
   int64_t size_;
-  int64_t tiles_;
+  Size tiles_;
   int64_t channels_;
   int64_t filters_;
   Definition result_;

@@ -57,7 +57,7 @@ class WinogradSafeguards {
   }
 
  private:
-  int64_t padded_extent(int side) const {
+  Size padded_extent(int side) const {
     const Convolution::Window& window = conv_.windows[side];
     return round_up(conv_.extent(window.position), tile_ * window.dilation) +
            (kTaps - 1) * window.dilation;

@@ -123,7 +123,7 @@ double steps_of_a_call(const Definition& definition) {
   for (const Kernel& kernel : definition.kernels) {
     if (!kernel.body || is_known_at_load(definition, kernel.body)) continue;
     double steps = 1;
-    for (const Axis& axis : kernel.axes) steps *= static_cast<double>(axis.extent);
+    for (const Axis& axis : kernel.axes) steps *= static_cast<double>(axis.extent.most());
     total += steps;
   }
   return total;

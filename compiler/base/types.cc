@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <set>
 
 namespace opsmith {
 namespace {
@@ -50,14 +52,33 @@ bool is_float(DType type) {
   return type == DType::f32 || type == DType::f16 || type == DType::bf16;
 }
 
-int64_t element_count(const Shape& shape) {
-  int64_t count = 1;
-  for (int64_t extent : shape) count *= extent;
+Size element_count(const Shape& shape) {
+  Size count = 1;
+  for (const Size& extent : shape) count *= extent;
   return count;
 }
 
-std::vector<int64_t> strides_of(const Shape& shape) {
-  std::vector<int64_t> strides(shape.size(), 1);
+bool varies(const Shape& shape) { return std::ranges::any_of(shape, &Size::varies); }
+
+Shape shape_at(Shape shape, const Extents& extents) {
+  for (Size& extent : shape) extent = extent.at(extents);
+  return shape;
+}
+
+std::vector<Dimension> dimensions_of(const NamedSizes& sizes) {
+  std::set<Dimension> found;
+  for (const auto& [name, size] : sizes)
+    std::ranges::copy(size.dimensions(), std::inserter(found, found.end()));
+  return {found.begin(), found.end()};
+}
+
+Shape largest(Shape shape) {
+  for (Size& extent : shape) extent = extent.most();
+  return shape;
+}
+
+Shape strides_of(const Shape& shape) {
+  Shape strides(shape.size(), 1);
   for (size_t dim = shape.size(); dim > 1; --dim)
     strides[dim - 2] = strides[dim - 1] * shape[dim - 1];
   return strides;

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/base/size.h"
+
 namespace opsmith {
 
 // i4 and u4 say how a constant is stored: two to a byte in row-major order, the first in the low
@@ -27,11 +29,18 @@ inline bool is_unsigned(DType type) {
   return type == DType::u8 || type == DType::u4 || type == DType::boolean;
 }
 
-using Shape = std::vector<int64_t>;
+using Shape = std::vector<Size>;
+using NamedSizes = std::map<std::string, Size>;
 
-int64_t element_count(const Shape& shape);
+Size element_count(const Shape& shape);
+bool varies(const Shape& shape);
+Shape shape_at(Shape shape, const Extents& extents);
+// Those that any of the sizes depends on, sorted.
+std::vector<Dimension> dimensions_of(const NamedSizes& sizes);
+// With each extent at its most.
+Shape largest(Shape shape);
 // In elements, for dense row-major storage.
-std::vector<int64_t> strides_of(const Shape& shape);
+Shape strides_of(const Shape& shape);
 // "[1,3,8,8]"
 std::string to_string(const Shape& shape);
 
@@ -39,8 +48,8 @@ struct TensorType {
   DType dtype = DType::f32;
   Shape shape;
 
-  int64_t elements() const { return element_count(shape); }
-  int64_t bytes() const { return (elements() * bit_size(dtype) + 7) / 8; }
+  Size elements() const { return element_count(shape); }
+  Size bytes() const { return (elements() * bit_size(dtype) + 7) / 8; }
   bool operator==(const TensorType&) const = default;
 };
 

@@ -29,7 +29,7 @@ class CpuDialect : public Dialect {
     builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
     Entry entry{
         .local = function->getArg(3), .item = function->getArg(1), .end_item = function->getArg(2)};
-    for (size_t i = 0; i < routine.parameters.size(); ++i) {
+    for (size_t i = 0; i < routine.parameters.size() + routine.dimensions.size(); ++i) {
       entry.parameters.push_back(
           builder.CreateLoad(pointer, builder.CreateConstGEP1_64(pointer, function->getArg(0), i)));
     }

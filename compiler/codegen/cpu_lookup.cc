@@ -48,8 +48,8 @@ Value* emit_lookup(llvm::IRBuilderBase& builder, const Target& target, const Ten
   const auto vector_of = [](llvm::Type* element, int64_t lanes) {
     return llvm::FixedVectorType::get(element, lanes);
   };
-  if (!(target.aarch64 || target.has("avx2")) || type.elements() > kEntries || bits < 8 ||
-      bits > 32 || type.dtype == DType::boolean ||
+  if (!(target.aarch64 || target.has("avx2")) || varies(type.shape) || type.elements() > kEntries ||
+      bits < 8 || bits > 32 || type.dtype == DType::boolean ||
       positions->getType() != vector_of(builder.getInt32Ty(), target.vector_bytes / 4))
     return nullptr;
   const auto count = static_cast<unsigned>(type.elements());

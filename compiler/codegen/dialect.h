@@ -18,7 +18,7 @@ namespace opsmith {
 
 // A routine's function, as the dialect opens it.
 struct Entry {
-  // One pointer for each of Routine::parameters.
+  // One pointer for each of Routine::parameters, and then a pointer or an i64 for each dimension.
   std::vector<llvm::Value*> parameters;
   // The start of the routine's local memory.
   llvm::Value* local = nullptr;

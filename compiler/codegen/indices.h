@@ -17,6 +17,7 @@ class Indices {
 
   llvm::Type* type() const { return type_; }
   void bind(int variable, llvm::Value* value);
+  void bind(const Dimension& dimension, llvm::Value* value);
   void fix(int variable, int64_t value) { fixed_[variable] = value; }
   // `lanes` is 1 outside a vector loop.
   void set_lanes(int variable, int lanes);
@@ -24,6 +25,10 @@ class Indices {
   int lane_variable() const { return lane_; }
   // Call on entering or leaving a basic block that later code may bypass.
   void forget() { known_.clear(); }
+
+  // While a branch holds that has tested these, `resolve` decides by them the bounds that vary.
+  void assume(const std::vector<Bound>& bounds) { assumed_.push_back(bounds); }
+  void end_assumption() { assumed_.pop_back(); }
 
   // The members below take forms from which `resolve` has removed the unrolled variables.
   Index resolve(const Index& index) const { return index.substitute(fixed_); }
@@ -43,12 +48,17 @@ class Indices {
   llvm::Value* spread(llvm::Value* value) const;
 
  private:
+  // Nothing if it depends on the point or on the extents.
+  std::optional<bool> holds(const Bound& bound) const;
+  llvm::Value* size_value(const Size& size, llvm::Type* type);
   llvm::Value* atom_value(const Atom& atom, llvm::Type* type);
   llvm::Value* value_as(const Index& index, llvm::Type* type);
 
   llvm::IRBuilderBase& builder_;
   llvm::Type* type_;
   std::map<int, llvm::Value*> bound_;
+  std::map<std::string, llvm::Value*> dimensions_;
+  std::vector<std::vector<Bound>> assumed_;
   Substitution fixed_;
   int lane_ = -1;
   int lanes_ = 1;

@@ -84,9 +84,10 @@ Value* Memory::base(int buffer) {
   Value*& base = bases_[buffer];
   if (base == nullptr) {
     llvm::BasicBlock& entry = builder_.GetInsertBlock()->getParent()->getEntryBlock();
-    llvm::AllocaInst* array = llvm::IRBuilder<>(&entry, entry.begin())
-                                  .CreateAlloca(llvm::ArrayType::get(
-                                      element_type(buffer), buffers_[buffer].type.elements()));
+    llvm::AllocaInst* array =
+        llvm::IRBuilder<>(&entry, entry.begin())
+            .CreateAlloca(llvm::ArrayType::get(element_type(buffer),
+                                               buffers_[buffer].type.elements().most()));
     array->setAlignment(Align(kLocalAlignment));
     base = array;
   }
@@ -97,18 +98,19 @@ Value* Memory::base(int buffer) {
 // displacement.
 Value* Memory::pointer(int buffer, const Index& position) {
   Value* pointer = base(buffer);
+  const int64_t displacement = position.constant().offset();
   if (!position.is_constant()) {
-    pointer = builder_.CreateGEP(element_type(buffer), pointer,
-                                 indices_.value(position - position.constant()));
+    pointer =
+        builder_.CreateGEP(element_type(buffer), pointer, indices_.value(position - displacement));
   }
-  return builder_.CreateConstGEP1_64(element_type(buffer), pointer, position.constant());
+  return builder_.CreateConstGEP1_64(element_type(buffer), pointer, displacement);
 }
 
 Value* Memory::load_pointer_if(int buffer, Value* pointer, llvm::Type* type, uint64_t align,
                                Value* enabled) {
   if (is_true(enabled)) return builder_.CreateAlignedLoad(type, pointer, Align(align));
   const auto bytes = static_cast<int64_t>(type->getPrimitiveSizeInBits().getFixedValue() / 8);
-  if (backend_ == Backend::cpu && bytes <= buffers_[buffer].type.bytes()) {
+  if (backend_ == Backend::cpu && bytes <= buffers_[buffer].type.bytes().least()) {
     // Reading the buffer's start instead is cheaper than a branch.
     return builder_.CreateAlignedLoad(type, builder_.CreateSelect(enabled, pointer, base(buffer)),
                                       Align(align));

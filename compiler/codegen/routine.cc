@@ -25,7 +25,7 @@ constexpr int64_t kMostElementsFor32Bits = int64_t{1} << 30;
 
 bool fits_32_bits(const std::vector<Buffer>& buffers) {
   return std::all_of(buffers.begin(), buffers.end(), [](const Buffer& buffer) {
-    return buffer.type.elements() < kMostElementsFor32Bits;
+    return buffer.type.elements().most() < kMostElementsFor32Bits;
   });
 }
 
@@ -52,6 +52,9 @@ class RoutineGenerator {
     const Entry entry = dialect_.open(module_, builder_, symbol, routine, buffers_);
     for (size_t i = 0; i < routine.parameters.size(); ++i)
       memory_.place(routine.parameters[i], entry.parameters[i]);
+    for (size_t i = routine.parameters.size(); const Dimension& dimension : routine.dimensions)
+      indices_.bind(dimension, builder_.CreateBitOrPointerCast(entry.parameters.at(i++),
+                                                               builder_.getInt64Ty()));
     for (const auto& [buffer, offset] : routine.local_offsets) {
       memory_.place(buffer, builder_.CreateConstGEP1_64(builder_.getInt8Ty(), entry.local, offset));
     }
@@ -148,7 +151,9 @@ class RoutineGenerator {
            {std::pair{taken, &branch.body}, {other, &branch.otherwise}}) {
         if (block == after) continue;
         enter(block);
+        indices_.assume(block == taken ? uniform : std::vector<Bound>());
         emit(*body);
+        indices_.end_assumption();
         builder_.CreateBr(after);
       }
       enter(after);
@@ -317,9 +322,11 @@ class RoutineGenerator {
 
   Value* compute_gather(const ExprNode& node, const std::vector<Value*>& args) {
     const TensorType& source = buffers_[node.buffer].type;
-    const DType narrow = source.elements() < kMostElementsFor32Bits ? DType::i32 : DType::i64;
-    const auto number = [&](DType type, int64_t value) {
-      return emit_constant(builder_, *integer_constant(type, value));
+    const DType narrow =
+        source.elements().most() < kMostElementsFor32Bits ? DType::i32 : DType::i64;
+    const auto number = [&](DType type, const Size& value) {
+      Computed computed;
+      return evaluate(index_value(type, value), computed);
     };
     Value* position = number(narrow, 0);
     Value* inside = builder_.getTrue();
@@ -327,8 +334,9 @@ class RoutineGenerator {
       const DType given = node.args[dim + 1]->type;
       const DType compared = given == DType::i64 ? given : narrow;
       Value* index = emit_cast(builder_, args[dim + 1], given, compared);
+      Value* extent = number(compared, source.shape[dim]);
       Value* holds =
-          builder_.CreateICmpULT(index, ConstantInt::get(index->getType(), source.shape[dim]));
+          builder_.CreateICmpULT(index, is_vector(index) ? indices_.spread(extent) : extent);
       inside = apply(Op::logical_and, DType::boolean, {inside, holds});
       position = apply(Op::mul, narrow, {position, number(narrow, source.shape[dim])});
       position = apply(Op::add, narrow, {position, emit_cast(builder_, index, compared, narrow)});

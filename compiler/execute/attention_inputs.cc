@@ -98,7 +98,7 @@ class Scores {
       if (operand >= 0 && is_float(factor->type)) operands.push_back(operand);
     }
     double depth = 1;
-    for (const Axis& axis : kernel.axes) depth *= axis.reduces ? axis.extent : 1;
+    for (const Axis& axis : kernel.axes) depth *= axis.reduces ? int64_t{axis.extent} : 1;
     // A product of two numbers that are uniform between -1 and 1 has a deviation of a third.
     const double wanted = 3 * kScoreSpread / (std::sqrt(depth) * gain);
     for (const int operand : operands)
@@ -165,7 +165,7 @@ std::map<int, double> score_scales_of(const Definition& definition) {
 void draw_mask(Tensor& tensor, const Mask& mask, MaskPattern pattern) {
   const auto& [dtype, shape] = tensor.type();
   const int64_t keys = shape.back();
-  const int64_t queries = shape.size() > 1 ? shape[shape.size() - 2] : 1;
+  const int64_t queries = shape.size() > 1 ? shape[shape.size() - 2] : Size(1);
   const int64_t size = byte_size(dtype);
   // To copy from: a hidden row, then two visible ones, which each row enters at a place of its own.
   Tensor source({dtype, {3, keys}});

@@ -147,7 +147,7 @@ float median_size(const Tensor& tensor) {
 // The ends and the middle of a few rows, the last one first. After several reductions, the first
 // element of a row takes most of the reference's work, and the others little.
 std::vector<int64_t> sample_of_rows(Reference& reference, size_t result, const Shape& shape) {
-  const int64_t length = shape.empty() ? 1 : shape.back();
+  const int64_t length = shape.empty() ? Size(1) : shape.back();
   const int64_t rows = element_count(shape) / length;
   std::vector<int64_t> positions;
   for (const int64_t row : {rows - 1, int64_t{0}, rows / 2, rows / 3, rows * 5 / 7}) {

@@ -171,7 +171,7 @@ std::vector<Tensor> hostile_operands(const Definition& definition, std::vector<T
       // The two that change every element take half of them each.
       if (inputs == Inputs::mixed_scales && part != Inputs::random_mask) {
         const int64_t half = changed.type().elements() / 2 * byte_size(changed.type().dtype);
-        const int64_t spared = part == Inputs::large_mean ? changed.type().bytes() - half : 0;
+        const int64_t spared = part == Inputs::large_mean ? changed.type().bytes() - half : Size();
         std::memcpy(changed.data() + spared, operands[at].data() + spared, half);
       }
       operands[at] = std::move(changed);

@@ -106,7 +106,7 @@ class Domains {
     const Expr& product = kernel.body->op == Op::guard ? kernel.body->args[0] : kernel.body;
     if (product->op != Op::mul || !is_float(product->type)) return;
     double depth = 1;
-    for (const Axis& axis : kernel.axes) depth *= axis.reduces ? axis.extent : 1;
+    for (const Axis& axis : kernel.axes) depth *= axis.reduces ? int64_t{axis.extent} : 1;
     for (Expr factor : {product->args[1], product->args[0]}) {
       while (factor->op == Op::cast || factor->op == Op::guard) factor = factor->args[0];
       if (!reads(factor) || !is_float(factor->type) ||
@@ -153,7 +153,7 @@ void scatter(const Tensor& palette, const Tensor& tensor, uint64_t state) {
 Tensor random_tensor(const TensorType& type, double low, double high, uint64_t seed) {
   constexpr int64_t kPalette = 1 << 13;
   std::mt19937_64 random(seed);
-  Tensor palette({type.dtype, {std::min(type.elements(), kPalette)}});
+  Tensor palette({type.dtype, {smaller(type.elements(), kPalette)}});
   for (int64_t at = 0; at < palette.type().elements(); ++at) {
     const double unit = std::ldexp(static_cast<double>(random() >> 11), -53);
     palette.set(at, is_float(type.dtype) ? low + unit * (high - low)

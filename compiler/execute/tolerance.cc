@@ -20,7 +20,7 @@ double longest_float_sum(const Definition& definition) {
   for (const Kernel& kernel : definition.kernels) {
     if (kernel.reducer != Reducer::sum || !is_float(kernel.body->type)) continue;
     double terms = 1;
-    for (const Axis& axis : kernel.axes) terms *= axis.reduces ? axis.extent : 1;
+    for (const Axis& axis : kernel.axes) terms *= axis.reduces ? int64_t{axis.extent} : 1;
     longest = std::max(longest, terms);
   }
   return longest;

@@ -88,7 +88,7 @@ class Converter {
     order_ = channels_last(static_cast<int>(shape.size()));
     for (size_t slot = 0; slot < node_.inputs.size(); ++slot) {
       const int input = node_.inputs[slot];
-      if (input >= 0 && element_count(rewriter_.shape(input)) > 1) move_channels(slot);
+      if (input >= 0 && element_count(rewriter_.shape(input)) != 1) move_channels(slot);
     }
     return true;
   }

@@ -53,11 +53,23 @@ std::string operand_names(const Graph& graph, const Node& node) {
   return names.empty() ? "" : " (" + joined(names) + ")";
 }
 
+int add_formula(Graph& graph, const std::string& text, const Attributes& known) {
+  Node node{"formula"};
+  node.formula = std::make_shared<const Formula>(resolve_formula(
+      parse_source("", text).statements[0], known, [](const std::string&) { return false; }));
+  return graph.add_node(std::move(node))[0];
+}
+
 }  // namespace
 
 bool Node::is(Trait trait) const { return applied && !formula && find_operator(op)->is(trait); }
 
 const Definition& definition_of(const Node& node) { return node.applied->definition; }
+
+bool depends_on_dimensions(const Node& node) {
+  if (node.body) return std::ranges::any_of(node.body->nodes, depends_on_dimensions);
+  return !dimensions_of(definition_of(node)).empty();
+}
 
 bool Graph::knows(const std::string& op) const {
   return find_operator(op) != nullptr || operators.contains(op);
@@ -126,6 +138,24 @@ int add_scalar(Graph& graph, DType type, double number) {
   Tensor data({is_4_bit(type) ? DType::i8 : type, {}});
   data.set(0, number);
   return graph.add_value({"", data.type(), Value::Source::weight, data});
+}
+
+int add_sizes(Graph& graph, const TensorType& type, const Shape& sizes) {
+  Attributes known;
+  std::string value;
+  for (size_t at = 0; at < sizes.size(); ++at) {
+    known[fmt::format("v{}", at)] = sizes[at];
+    const std::string own = fmt::format("{}(v{})", name_of(type.dtype), at);
+    value = at == 0 ? own : fmt::format("select(i == {}, {}, {})", at, own, value);
+  }
+  const std::string axis = type.shape.empty() ? "" : fmt::format("i:{}", sizes.size());
+  return add_formula(graph, fmt::format("y[{}] = {}", axis, value), known);
+}
+
+int add_ramp(Graph& graph, DType type, const Size& count, const Size& start, const Size& step) {
+  const std::string text = fmt::format("y[i:count] = {}(i{}{})", name_of(type),
+                                       step == 1 ? "" : " * step", start == 0 ? "" : " + start");
+  return add_formula(graph, text, {{"count", count}, {"start", start}, {"step", step}});
 }
 
 bool is_known_scalar(const Value& value) {

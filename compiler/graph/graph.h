@@ -52,7 +52,7 @@ struct Node {
   int input(size_t slot) const { return slot < inputs.size() ? inputs[slot] : -1; }
   // Only built-in operators have traits.
   bool is(Trait trait) const;
-  int64_t integer(const std::string& name) const { return std::get<int64_t>(attributes.at(name)); }
+  Size integer(const std::string& name) const { return std::get<Size>(attributes.at(name)); }
   const Shape& integers(const std::string& name) const {
     return std::get<Shape>(attributes.at(name));
   }
@@ -60,6 +60,9 @@ struct Node {
 
 // For an added node that is not a user's operator. Its operands are the inputs that are present.
 const Definition& definition_of(const Node& node);
+
+// Whether an added node's results depend on a dimension, and so are not constant whatever it reads.
+bool depends_on_dimensions(const Node& node);
 
 struct GraphOutput {
   std::string name;
@@ -71,6 +74,8 @@ struct Graph {
   std::vector<Value> values;
   std::vector<Node> nodes;
   std::vector<GraphOutput> outputs;
+  // Those that vary, sorted.
+  std::vector<Dimension> dimensions;
   // For the user to read: warnings, and how often each rule matched.
   std::vector<std::string> notices;
   UserOperators operators;
@@ -91,6 +96,10 @@ void remove_unused(Graph& graph);
 
 // A weight of rank 0. An integer type takes the nearest value towards zero.
 int add_scalar(Graph& graph, DType type, double number);
+// A node that gives these numbers, as a scalar or a vector.
+int add_sizes(Graph& graph, const TensorType& type, const Shape& sizes);
+// A node that gives the vector of start, start + step and so on.
+int add_ramp(Graph& graph, DType type, const Size& count, const Size& start, const Size& step);
 // Whether `value` is a weight with one element, which is at hand.
 bool is_known_scalar(const Value& value);
 

@@ -31,7 +31,7 @@ struct Member {
 // Whether the last axis of more than one element is read along the kernel's last such axis.
 bool keeps_last_axis(const Definition& definition) {
   const Kernel& kernel = definition.kernels.back();
-  const auto varies = [](const Index& index) { return !index.is_constant(); };
+  const auto varies = [](const Index& index) { return !index.terms().empty(); };
   const auto last = std::find_if(kernel.store.rbegin(), kernel.store.rend(), varies);
   if (last == kernel.store.rend()) return true;
   return std::ranges::all_of(access_of(definition, kernel, 0).distinct, [&](const auto& point) {
@@ -180,7 +180,8 @@ class Grouper {
     const int anchor = members_[node].own_anchor;
     const std::vector<Buffer>& buffers = definition_of(graph_.nodes[node]).buffers;
     return anchor >= 0 && anchor < members_[root].own_anchor &&
-           graph_.values[result_of(node)].type.bytes() <= buffers.front().type.bytes();
+           graph_.values[result_of(node)].type.bytes().most() <=
+               buffers.front().type.bytes().most();
   }
 
   const Graph& graph_;

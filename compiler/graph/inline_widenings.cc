@@ -142,7 +142,9 @@ bool scales_i8_codes(const Definition& definition, const Kernel& kernel) {
 bool is_widening(const TensorType& result, const std::vector<TensorType>& sources,
                  bool only_moves) {
   if (is_4_bit(result.dtype)) return true;
-  if (sources.empty()) return false;
+  const auto is_varying = [](const TensorType& type) { return varies(type.shape); };
+  if (sources.empty() || is_varying(result) || std::ranges::any_of(sources, is_varying))
+    return false;
   const TensorType& codes = *std::ranges::max_element(sources, {}, &TensorType::elements);
   const bool unpacks = result.elements() > codes.elements() && !only_moves;
   const bool is_narrow = is_float(codes.dtype)

@@ -48,7 +48,7 @@ Work work_of(const Kernel& kernel, const std::function<bool(int)>& is_constant) 
   bool has_window = false;
   bool has_depth = false;
   for (int axis = static_cast<int>(kernel.store.size()); axis < kernel.axes.size(); ++axis) {
-    if (kernel.axes[axis].extent > 1) (slides(kernel, axis) ? has_window : has_depth) = true;
+    if (kernel.axes[axis].extent != 1) (slides(kernel, axis) ? has_window : has_depth) = true;
   }
   const std::vector<Expr> factors = operands_of(kernel);
   if (!is_product(kernel)) return has_window ? Work::pools : Work::reduces;
@@ -108,7 +108,7 @@ class Joiner {
   }
 
  private:
-  int64_t size_of(int value) const { return graph_.values[value].type.elements(); }
+  int64_t size_of(int value) const { return graph_.values[value].type.elements().most(); }
 
   void describe(std::vector<int> nodes) {
     const int id = static_cast<int>(links_.size());

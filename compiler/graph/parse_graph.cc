@@ -104,7 +104,7 @@ void apply_rules(Graph& graph, const SourceFile& file) {
 class FileReader {
  public:
   FileReader(Graph& graph, const ParseOptions& options)
-      : graph_(graph), shapes_(options.shapes), scope_{graph} {
+      : graph_(graph), dims_(options.dims), shapes_(options.shapes), scope_{graph} {
     scope_.unnamed.emplace();
     for (const auto& [name, extent] : options.dims) scope_.known[name] = extent;
   }
@@ -123,12 +123,15 @@ class FileReader {
       throw InputError("--shape: no 'input' statement declares '{}'", shapes_.begin()->first);
     }
     name_operands();
+    graph_.dimensions = dimensions_of(dims_);
   }
 
  private:
   void run(const Statement& statement, bool is_last) {
     if (statement.kind == Kind::op) {
       declare_operator(graph_.operators, statement);
+    } else if (statement.kind == Kind::dimension) {
+      declare_dimension(statement);
     } else if (statement.kind == Kind::declaration) {
       scope_.bind(statement.name, scope_.declare(declared_type(statement)));
     } else if (statement.kind == Kind::results) {
@@ -137,6 +140,21 @@ class FileReader {
       add_results(statement.value);
     } else if (statement.kind != Kind::rule) {
       scope_.run(statement);
+    }
+  }
+
+  // --dim takes its place.
+  void declare_dimension(const Statement& statement) {
+    const Syntax& name = statement.name;
+    if (dims_.contains(name.text)) return;
+    if (scope_.known.contains(name.text) || scope_.tensors.contains(name.text))
+      fail_at(name.span, "'{}' is already defined", name.text);
+    const Size least = evaluate_integer(statement.items[0], scope_.known);
+    const Size most = evaluate_integer(statement.items[1], scope_.known);
+    try {
+      scope_.known[name.text] = dims_[name.text] = dimension_named(name.text, least, most);
+    } catch (const InputError& error) {
+      fail_at(statement.span, error.what());
     }
   }
 
@@ -193,21 +211,28 @@ class FileReader {
   }
 
   Graph& graph_;
+  NamedSizes dims_;
   std::map<std::string, Shape> shapes_;
   Scope scope_;
   std::set<std::string> output_names_;
   std::map<std::string, int> repeats_;
 };
 
-void require_dims_used(const SourceFile& file, const std::map<std::string, int64_t>& dims) {
+void require_dims_used(const SourceFile& file, const NamedSizes& dims) {
   if (dims.empty()) return;
   std::set<std::string> names;
   for (const Statement& statement : file.statements) {
+    if (statement.kind == Kind::dimension) names.insert(statement.name.text);
     collect_names(statement.value, names);
     for (const Syntax& item : statement.items) collect_names(item, names);
   }
   for (const auto& [name, extent] : dims) {
-    require(names.contains(name), "--dim: the workload has no dimension '{}'", name);
+    const auto derives = [&](const auto& other) {
+      return other.first != name && other.second.varies() &&
+             std::ranges::count(other.second.dimensions(), name, &Dimension::name) != 0;
+    };
+    require(names.contains(name) || std::ranges::any_of(dims, derives),
+            "--dim: the workload has no dimension '{}'", name);
   }
 }
 

@@ -25,7 +25,7 @@ class Rules {
 
 struct ParseOptions {
   // Values for the names in declared shapes, and shapes that replace those of the named inputs.
-  std::map<std::string, int64_t> dims;
+  NamedSizes dims;
   std::map<std::string, Shape> shapes;
   // The text may call these operators. The rules are applied after the text's own.
   Rules rules;

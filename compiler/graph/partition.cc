@@ -24,7 +24,8 @@ std::vector<bool> constant_values(const Graph& graph) {
   for (const Value& value : graph.values) constant.push_back(value.source != Value::Source::input);
   for (const Node& node : graph.nodes) {
     const bool all =
-        std::ranges::all_of(node.inputs, [&](int input) { return input < 0 || constant[input]; });
+        std::ranges::all_of(node.inputs, [&](int input) { return input < 0 || constant[input]; }) &&
+        (graph.dimensions.empty() || !depends_on_dimensions(node));
     for (const int output : node.outputs) constant[output] = all;
   }
   return constant;

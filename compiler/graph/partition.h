@@ -65,4 +65,8 @@ struct Task {
 // its tensor, so text from the network is safe to compile. Throws InputError.
 Task parse_task(const std::string& text);
 
+// The task of fixed shapes that one with ranges is at `extents`, with the same operands and
+// results. Throws InputError where a tensor is empty.
+Task task_at(const Task& task, const Extents& extents);
+
 }  // namespace opsmith

@@ -33,6 +33,10 @@ std::string declaration_text(const Value& value, const std::string& name) {
                      to_string(value.type));
 }
 
+std::string dimension_text(const Dimension& dimension) {
+  return fmt::format("dim {} = {}..{}", dimension.spelling, dimension.least, dimension.most);
+}
+
 // Whether the operand is written as a number. Only functions' scalars are: the scales of a
 // quantised model would make each of its layers a task of its own.
 bool is_literal(const Graph& graph, const Node& node, int input) {
@@ -205,12 +209,20 @@ std::string node_text(const Graph& graph, const Node& node, const std::vector<st
 
 void write_task(Step& step, const Graph& graph, const std::vector<int>& nodes,
                 const std::function<bool(int)>& constant) {
-  step.task = TaskWriter(step, graph, nodes, constant).write(graph.nodes[nodes.back()]);
+  std::set<Dimension> used;
+  for (size_t at = 0; at < nodes.size() && !graph.dimensions.empty(); ++at) {
+    std::ranges::copy(dimensions_of(definition_of(graph.nodes[nodes[at]])),
+                      std::inserter(used, used.end()));
+  }
+  step.task.clear();
+  for (const Dimension& dimension : used) step.task += dimension_text(dimension) + "; ";
+  step.task += TaskWriter(step, graph, nodes, constant).write(graph.nodes[nodes.back()]);
 }
 
 std::string to_string(const Graph& graph) {
   const std::vector<std::string> names = value_names(graph);
   std::string text;
+  for (const Dimension& dimension : graph.dimensions) text += dimension_text(dimension) + "\n";
   std::set<const UserOperator*> printed;
   std::vector<bool> mentioned(names.size());
   for (const GraphOutput& output : graph.outputs) mentioned[output.value] = true;

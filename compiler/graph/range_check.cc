@@ -31,8 +31,11 @@ int faults_of(Graph& graph, const Node& node) {
   const int second = node.inputs[1];
   if (node.op == "mul") return overflows(graph, first, second);
   if (node.op == "mod") return is_outside(graph, first, second);
-  const auto extent = static_cast<double>(graph.values[first].type.shape[node.integer("axis")]);
-  return is_outside(graph, second, add_scalar(graph, graph.values[second].type.dtype, extent));
+  const Size extent = graph.values[first].type.shape[node.integer("axis")];
+  const DType type = graph.values[second].type.dtype;
+  return is_outside(graph, second,
+                    extent.varies() ? add_sizes(graph, {type, {}}, {extent})
+                                    : add_scalar(graph, type, static_cast<double>(extent)));
 }
 
 }  // namespace
@@ -47,6 +50,7 @@ std::vector<int> add_range_check(Graph& graph, const std::vector<int>& group, in
   constant.resize(graph.values.size(), true);
   for (int index = first_added; index < graph.nodes.size(); ++index) {
     nodes.push_back(index);
+    if (depends_on_dimensions(graph.nodes[index])) constant[graph.nodes[index].outputs[0]] = false;
     for (const int input : graph.nodes[index].inputs) {
       if (!constant[input]) constant[graph.nodes[index].outputs[0]] = false;
     }

@@ -63,7 +63,8 @@ void Rewriter::catch_up() {
   while (nodes_.size() < graph.nodes.size()) {
     const Node& node = nodes_.emplace_back(graph.nodes[nodes_.size()]);
     const bool constant = std::all_of(node.inputs.begin(), node.inputs.end(),
-                                      [&](int input) { return input < 0 || constant_[input]; });
+                                      [&](int input) { return input < 0 || constant_[input]; }) &&
+                          (graph.dimensions.empty() || !depends_on_dimensions(node));
     for (const int output : node.outputs) {
       positions_[output] = static_cast<int>(nodes_.size()) - 1;
       constant_[output] = constant;

@@ -13,6 +13,7 @@ namespace {
 using Kind = Syntax::Kind;
 
 int add_number(Graph& graph, const Syntax& number, DType type) {
+  if (number.integer.varies()) return add_sizes(graph, {type, {}}, {number.integer});
   if (is_float(type) || number.kind == Kind::real) return add_scalar(graph, type, real_of(number));
   if (wrap_to(type, number.integer) != number.integer) {
     fail_at(number.span, "{} is not a value of {}", number.integer, name_of(type));
@@ -91,7 +92,8 @@ void add_numbers(Graph& graph, Node& node, const std::map<size_t, Syntax>& numbe
   }
   for (const auto& [slot, number] : numbers) {
     const DType type = number.kind == Kind::real && !is_float(beside) ? DType::f32 : beside;
-    if (slot >= leading && is_narrow(type) && is_out_of_range(type, real_of(number))) {
+    if (slot >= leading && is_narrow(type) &&
+        (number.integer.varies() || is_out_of_range(type, real_of(number)))) {
       const int wide = add_number(graph, number, DType::f32);
       node.inputs[slot] =
           graph.add_node({"demote", {wide}, {{"to", std::string(name_of(type))}}})[0];
@@ -177,6 +179,9 @@ int Scope::declare(const Syntax& type) {
               extent.text);
     }
     value.type.shape.push_back(evaluate_integer(extent, known));
+    if (constant && value.type.shape.back().varies())
+      fail_at(extent.span, "the shape of a const cannot vary, but {} does",
+              value.type.shape.back());
   }
   try {
     return graph.add_value(std::move(value));

@@ -10,8 +10,8 @@ namespace {
 
 // The axes of a transpose's operand that have more than one element, in the result's order, in
 // runs that are contiguous on both sides. A run is its first axis and its number of elements.
-std::vector<std::pair<int64_t, int64_t>> runs_of(const Shape& source, const Shape& order) {
-  std::vector<std::pair<int64_t, int64_t>> runs;
+std::vector<std::pair<int64_t, Size>> runs_of(const Shape& source, const Shape& order) {
+  std::vector<std::pair<int64_t, Size>> runs;
   int64_t next = -1;
   for (const int64_t axis : order) {
     if (source[axis] == 1) continue;
@@ -34,8 +34,9 @@ std::optional<Shape> order_after_reshape(const Shape& source, const Shape& order
   };
   take_units(-1);
   for (auto [start, elements] : runs_of(source, order)) {
-    while (elements > 1) {
-      if (elements % shape[places.size()] != 0) return std::nullopt;
+    while (elements != 1) {
+      if (places.size() == shape.size() || !elements.over(shape[places.size()]))
+        return std::nullopt;
       elements /= shape[places.size()];
       places.emplace_back(start, places.size());
     }
@@ -81,9 +82,9 @@ bool copies_its_operand(const Rewriter& rewriter, const Node& node) {
 std::optional<int> gather_as_slice(Rewriter& rewriter, const Node& node) {
   if (!is_known_scalar(rewriter.graph.values[node.inputs[1]])) return std::nullopt;
   const int64_t axis = node.integer("axis");
-  const int64_t extent = rewriter.shape(node.inputs[0])[axis];
-  int64_t index = rewriter.graph.values[node.inputs[1]].data->get_int(0);
-  if (index < -extent || index >= extent) return std::nullopt;
+  const Size extent = rewriter.shape(node.inputs[0])[axis];
+  Size index = rewriter.graph.values[node.inputs[1]].data->get_int(0);
+  if (index < -extent.least() || index >= extent.least()) return std::nullopt;
   if (index < 0) index += extent;
   const int slice = extent == 1
                         ? node.inputs[0]

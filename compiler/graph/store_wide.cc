@@ -63,7 +63,7 @@ class Widener {
 
  private:
   bool is_large(int value) const {
-    return graph_.values[value].type.elements() > kMaxSmallElements;
+    return graph_.values[value].type.elements().most() > kMaxSmallElements;
   }
 
   std::vector<Demand> demands_of(const Node& node) const {

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "compiler/graph/fuse_kernels.h"
 #include "compiler/graph/inline_widenings.h"
 #include "compiler/graph/parse_graph.h"
 #include "compiler/graph/partition.h"
+#include "compiler/graph/print.h"
 #include "compiler/graph/user_operator.h"
 #include "compiler/ir/substitution.h"
 #include "compiler/language/limits.h"
@@ -122,6 +124,24 @@ Task parse_task(const std::string& text) {
     if (std::ranges::count(task.ops, node.op) == 0) task.ops.push_back(node.op);
   }
   return task;
+}
+
+Task task_at(const Task& task, const Extents& extents) {
+  ParseOptions options;
+  for (const Dimension& dimension : parse_graph("", task.text).dimensions) {
+    const auto found = extents.find(dimension.name);
+    options.dims[dimension.name] = found == extents.end() ? dimension.most : found->second;
+  }
+  if (options.dims.empty()) return task;
+  Graph graph = parse_graph("", task.text, options);
+  expand_user_operators(graph);
+  Step step;
+  for (const GraphOutput& output : graph.outputs) step.outputs.push_back(output.value);
+  std::vector<int> nodes(graph.nodes.size());
+  std::iota(nodes.begin(), nodes.end(), 0);
+  write_task(step, graph, nodes,
+             [&](int value) { return graph.values[value].source != Value::Source::input; });
+  return parse_task(step.task);
 }
 
 }  // namespace opsmith

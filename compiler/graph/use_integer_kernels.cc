@@ -131,7 +131,7 @@ void multiply_integers(Rewriter& rewriter, const Node& node) {
   constexpr int64_t kLongestSum = INT32_MAX / (255 * 255);
   int64_t length = 1;
   for (const Axis& axis : definition_of(node).kernels[0].axes)
-    length *= axis.reduces ? axis.extent : 1;
+    length *= axis.reduces ? axis.extent.most() : 1;
   const std::vector<Value>& values = rewriter.graph.values;
   if (length > kLongestSum || !scales_multiply_safely(values[x->inputs[1]], values[w->inputs[1]]))
     return;
@@ -157,8 +157,8 @@ void pad_with(Rewriter& rewriter, Node& conv, int64_t zero) {
   if (std::ranges::all_of(pads, [](int64_t pad) { return pad == 0; })) return;
   const Layout layout{conv.attributes.at("layout") == Attribute("NHWC")};
   const auto middle = pads.begin() + std::ssize(pads) / 2;
-  Shape all = layout.join<int64_t>(0, 0, {pads.begin(), middle});
-  for (const int64_t pad : layout.join<int64_t>(0, 0, {middle, pads.end()})) all.push_back(pad);
+  Shape all = layout.join<Size>(0, 0, {pads.begin(), middle});
+  for (const int64_t pad : layout.join<Size>(0, 0, {middle, pads.end()})) all.push_back(pad);
   conv.inputs[0] = rewriter.add("pad", {conv.inputs[0]}, {{"pads", all}, {"value", zero}});
   conv.attributes.erase("pads");
 }

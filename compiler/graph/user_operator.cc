@@ -56,7 +56,7 @@ void bind_shape(const Syntax& parameter, const TensorType& type, Attributes& kno
     const Syntax& extent = pattern.args[axis];
     if (extent.kind == Kind::name && extent.text == "_") continue;
     if (extent.kind == Kind::name) known.try_emplace(extent.text, type.shape[axis]);
-    const int64_t wanted = evaluate_integer(extent, known);
+    const Size wanted = evaluate_integer(extent, known);
     require(wanted == type.shape[axis], "{}, but its axis {} must be {}{}", found, axis,
             extent.kind == Kind::name ? extent.text + " = " : "", wanted);
   }
@@ -69,8 +69,8 @@ void fill_in_attributes(const UserOperator& op, Attributes& attributes) {
     names.push_back(parameter.text);
     const Attribute fallback = evaluate_attribute(parameter.args[0], {});
     Attribute& value = attributes.try_emplace(parameter.text, fallback).first->second;
-    if (std::holds_alternative<double>(fallback) && std::holds_alternative<int64_t>(value)) {
-      value = static_cast<double>(std::get<int64_t>(value));
+    if (std::holds_alternative<double>(fallback) && std::holds_alternative<Size>(value)) {
+      value = static_cast<double>(std::get<Size>(value));
     }
   }
   for (const auto& [name, value] : attributes) {

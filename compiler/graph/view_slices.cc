@@ -37,7 +37,7 @@ bool is_mild_scaling(const Rewriter& rewriter, const Node* node) {
 // anyway.
 std::optional<Strided> as_strided(Rewriter& rewriter, int value, bool for_product) {
   std::vector<Index> point;
-  for (const int64_t extent : rewriter.shape(value))
+  for (const Size& extent : rewriter.shape(value))
     point.push_back(Index::variable(static_cast<int>(point.size()), extent));
   Strided view{value, flatten(point, rewriter.shape(value))};
   bool reshaped = false;
@@ -57,7 +57,7 @@ std::optional<Strided> as_strided(Rewriter& rewriter, int value, bool for_produc
       view.position = flatten(read->indices, rewriter.shape(above->inputs[0]));
     }
     const auto ascends = [](const Term& term) {
-      return !term.atom.operand && term.coefficient > 0;
+      return !term.atom.operand && term.coefficient.least() >= 0;
     };
     if (!std::ranges::all_of(view.position.terms(), ascends)) return std::nullopt;
     view.base = above->inputs[0];
@@ -76,20 +76,23 @@ std::optional<int> slice_of_reshape(Rewriter& rewriter, const Strided& view, con
   Shape order = axis_range(0, std::ssize(shape));
   Shape moving = order;
   std::erase_if(moving, [&](int64_t axis) { return shape[axis] == 1; });
-  std::ranges::stable_sort(moving, std::greater(), stride);
+  std::ranges::stable_sort(moving, std::greater(),
+                           [&](int64_t axis) { return stride(axis).most(); });
   if (moving.empty() || stride(moving.back()) != 1) return std::nullopt;
-  for (auto next = moving.begin(); int64_t& axis : order) {
+  for (auto next = moving.begin(); Size & axis : order) {
     if (shape[axis] != 1) axis = *next++;
   }
 
   Shape whole, starts, ends;
-  int64_t span = element_count(rewriter.shape(view.base));
+  Size span = element_count(rewriter.shape(view.base));
   for (const int64_t axis : order) {
-    const int64_t step = shape[axis] == 1 ? span : stride(axis);
+    const Size step = shape[axis] == 1 ? span : stride(axis);
+    const Index start = Index(view.position.constant()) % span / step;
+    if (!span.over(step) || !start.terms().empty()) return std::nullopt;
     whole.push_back(span / step);
-    starts.push_back(view.position.constant() % span / step);
+    starts.push_back(start.constant());
     ends.push_back(starts.back() + shape[axis]);
-    if (span % step != 0 || ends.back() > whole.back()) return std::nullopt;
+    if (!is_at_most(ends.back(), whole.back())) return std::nullopt;
     span = step;
   }
   const int reshape = rewriter.reshape(view.base, whole);

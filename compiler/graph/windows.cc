@@ -39,7 +39,10 @@ class ConcatViewer {
   ConcatViews run(std::vector<std::vector<int>>& groups) && {
     for (int index = static_cast<int>(graph_.nodes.size()); index-- > 0;) {
       const Node& node = graph_.nodes[index];
-      if (!is_concat(index) || !pays(index)) continue;
+      const auto is_varying = [&](int value) { return varies(type(value).shape); };
+      if (!is_concat(index) || is_varying(node.outputs[0]) ||
+          std::ranges::any_of(node.inputs, is_varying) || !pays(index))
+        continue;
       std::optional<Windows> placed = place(node);
       if (!placed) continue;
       views_.windows.merge(*placed);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <set>
 
 namespace opsmith {
 namespace {
@@ -11,6 +12,19 @@ double arithmetic_nodes(const Expr& expr) {
   double count = 0;
   visit(expr, [&](const Expr& node) { count += node->op >= Op::neg ? 1 : 0; });
   return count;
+}
+
+Expr expr_at(const Expr& expr, const Extents& extents) {
+  if (!expr) return expr;
+  return rewrite(expr, [&](const Expr& node) -> Expr {
+    if (node->indices.empty() && node->bounds.empty()) return node;
+    ExprNode copy = *node;
+    for (Index& index : copy.indices) index = index.at(extents);
+    for (Bound& bound : copy.bounds) bound = {bound.index.at(extents), bound.extent.at(extents)};
+    if (node->op == Op::guard) return guard(copy.bounds, copy.args[0], copy.args[1]);
+    if (node->op == Op::index) return index_value(copy.type, copy.indices[0]);
+    return std::make_shared<const ExprNode>(std::move(copy));
+  });
 }
 
 }  // namespace
@@ -73,11 +87,50 @@ double operation_count(const Definition& definition) {
   for (const Kernel& kernel : definition.kernels) {
     double points = 1;
     double depth = 1;
-    for (const Axis& axis : kernel.axes) (axis.reduces ? depth : points) *= axis.extent;
+    for (const Axis& axis : kernel.axes) (axis.reduces ? depth : points) *= axis.extent.most();
     total += points * arithmetic_nodes(kernel.epilogue);
     if (kernel.body) total += points * depth * (arithmetic_nodes(kernel.body) + 1);
   }
   return total;
+}
+
+Size work_of(const Definition& definition) {
+  Size total;
+  for (const Kernel& kernel : definition.kernels) {
+    Size points = 1;
+    for (const Axis& axis : kernel.axes) points *= axis.extent;
+    total += points;
+  }
+  return total;
+}
+
+std::vector<Dimension> dimensions_of(const Definition& definition) {
+  std::set<Dimension> found;
+  for (const Buffer& buffer : definition.buffers) {
+    for (const Size& extent : buffer.type.shape) add_dimensions(extent, found);
+  }
+  for (const Kernel& kernel : definition.kernels) {
+    for (const Axis& axis : kernel.axes) add_dimensions(axis.extent, found);
+    for (const Expr& expr : {kernel.body, kernel.epilogue}) {
+      if (expr) add_dimensions(expr, found);
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+Definition definition_at(Definition definition, const Extents& extents) {
+  for (Buffer& buffer : definition.buffers)
+    buffer.type.shape = shape_at(buffer.type.shape, extents);
+  for (Kernel& kernel : definition.kernels) {
+    for (Axis& axis : kernel.axes) axis.extent = axis.extent.at(extents);
+    for (Index& index : kernel.store) index = index.at(extents);
+    kernel.body = expr_at(kernel.body, extents);
+    kernel.epilogue = expr_at(kernel.epilogue, extents);
+    if (!kernel.live) continue;
+    kernel.live->begin = expr_at(kernel.live->begin, extents);
+    kernel.live->end = expr_at(kernel.live->end, extents);
+  }
+  return definition;
 }
 
 std::string to_string(const Definition& definition) {

@@ -29,7 +29,7 @@ struct Buffer {
 
 struct Axis {
   std::string name;
-  int64_t extent = 1;
+  Size extent = 1;
   bool reduces = false;
 };
 
@@ -66,9 +66,9 @@ struct Kernel {
   Index variable(int axis) const { return Index::variable(axis, axes[axis].extent); }
 };
 
-// What a task computes: kernels that run in order. Buffers are dense, row-major and never empty.
-// Inputs and constants come first, in the order of the task's operands; outputs are in result
-// order.
+// What a task computes: kernels that run in order. Buffers are dense and row-major, and empty only
+// at an end of a range. Inputs and constants come first, in the order of the task's operands;
+// outputs are in result order.
 struct Definition {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
@@ -89,8 +89,14 @@ Expr identity_of(Reducer reducer, DType type);
 // Op::add, Op::max or Op::min.
 Op combiner_of(Reducer reducer);
 std::string_view name_of(Reducer reducer);
-// Arithmetic operations in one call; a multiply-add counts two.
+// Arithmetic operations in one call, at the largest extents; a multiply-add counts two.
 double operation_count(const Definition& definition);
+// The points of all its kernels, reduction axes included.
+Size work_of(const Definition& definition);
+// Those that it depends on, sorted.
+std::vector<Dimension> dimensions_of(const Definition& definition);
+// The same buffers, kernels and axes, with the given dimensions fixed.
+Definition definition_at(Definition definition, const Extents& extents);
 std::string to_string(const Definition& definition);
 
 }  // namespace opsmith

@@ -149,13 +149,45 @@ Expr substitute(const Expr& expr, const Substitution& values) {
   });
 }
 
-bool uses(const Expr& expr, int variable) {
+bool any_node(const Expr& expr, const std::function<bool(const Expr&)>& test) {
   bool found = false;
-  visit(expr, [&](const Expr& node) {
-    for (const Index& index : node->indices) found = found || index.uses(variable);
-    for (const Bound& bound : node->bounds) found = found || bound.index.uses(variable);
-  });
+  visit(expr, [&](const Expr& node) { found = found || test(node); });
   return found;
+}
+
+bool uses(const Expr& expr, int variable) {
+  const auto has = [&](const Index& index) { return index.uses(variable); };
+  return any_node(expr, [&](const Expr& node) {
+    return std::ranges::any_of(node->indices, has) ||
+           std::ranges::any_of(node->bounds, has, &Bound::index);
+  });
+}
+
+void add_dimensions(const Size& size, std::set<Dimension>& found) {
+  if (size.varies()) std::ranges::copy(size.dimensions(), std::inserter(found, found.end()));
+}
+
+void add_dimensions(const Index& index, std::set<Dimension>& found) {
+  add_dimensions(index.constant(), found);
+  for (const auto& [atom, coefficient] : index.terms()) {
+    add_dimensions(coefficient, found);
+    add_dimensions(atom.size, found);
+    if (atom.operand) add_dimensions(*atom.operand, found);
+  }
+}
+
+void add_dimensions(const std::vector<Bound>& bounds, std::set<Dimension>& found) {
+  for (const auto& [index, extent] : bounds) {
+    add_dimensions(index, found);
+    add_dimensions(extent, found);
+  }
+}
+
+void add_dimensions(const Expr& expr, std::set<Dimension>& found) {
+  visit(expr, [&](const Expr& node) {
+    for (const Index& index : node->indices) add_dimensions(index, found);
+    add_dimensions(node->bounds, found);
+  });
 }
 
 }  // namespace opsmith

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string_view>
 
 #include "compiler/base/types.h"
@@ -104,7 +105,14 @@ void visit(const Expr& expr, const std::function<void(const Expr&)>& see);
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& edit);
 // Also resolves the guards that the new ranges decide.
 Expr substitute(const Expr& expr, const Substitution& values);
+bool any_node(const Expr& expr, const std::function<bool(const Expr&)>& test);
 bool uses(const Expr& expr, int variable);
+
+// Each adds the dimensions that its first argument depends on.
+void add_dimensions(const Size& size, std::set<Dimension>& found);
+void add_dimensions(const Index& index, std::set<Dimension>& found);
+void add_dimensions(const std::vector<Bound>& bounds, std::set<Dimension>& found);
+void add_dimensions(const Expr& expr, std::set<Dimension>& found);
 
 std::string to_string(const Expr& expr, const VariableNamer& variable_name,
                       const VariableNamer& buffer_name);

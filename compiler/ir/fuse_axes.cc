@@ -15,7 +15,7 @@ void substitute_axes(Kernel& kernel, const Substitution& values) {
   if (!kernel.live) return;
   LiveRange& live = *kernel.live;
   const Index& step = values.at(live.axis);
-  live.axis = step.is_constant() ? -1 : step.terms()[0].atom.variable;
+  live.axis = step.terms().empty() ? -1 : step.terms()[0].atom.variable;
   live.begin = substitute(live.begin, values);
   live.end = substitute(live.end, values);
   if (live.axis < 0) kernel.live.reset();

@@ -19,6 +19,23 @@ int divisions_in(const Index& index) {
   return count;
 }
 
+// The larger part of `divisor` that is known to divide `coefficient`.
+Size shared_factor(const Size& coefficient, const Size& divisor) {
+  if (coefficient.varies() && coefficient.least() >= 0 && divisor.over(coefficient))
+    return coefficient;
+  return std::gcd(coefficient.common_factor(), divisor.common_factor());
+}
+
+Size extreme_of(const Atom& atom, bool upper) {
+  if (atom.kind != Atom::Kind::quotient) return upper ? atom.size - 1 : Size(0);
+  const Size end = upper ? atom.operand->highest() : atom.operand->lowest();
+  if (!atom.size.varies()) return floor_div(end, atom.size);
+  if (const std::optional<Size> steps = (end + 1).over(atom.size)) return *steps - 1;
+  const int64_t shortest = std::max<int64_t>(atom.size.least(), 1);
+  return floor_div(upper ? std::max<int64_t>(end.most(), 0) : std::min<int64_t>(end.least(), 0),
+                   shortest);
+}
+
 }  // namespace
 
 // The rules that keep forms canonical.
@@ -36,7 +53,7 @@ class IndexAlgebra {
     auto left = a.terms_.begin();
     for (const Term& term : b.terms_) {
       while (left != a.terms_.end() && left->atom < term.atom) result.terms_.push_back(*left++);
-      int64_t coefficient = term.coefficient;
+      Size coefficient = term.coefficient;
       if (left != a.terms_.end() && left->atom == term.atom) coefficient += (left++)->coefficient;
       if (coefficient != 0) result.terms_.push_back({term.atom, coefficient});
     }
@@ -48,7 +65,7 @@ class IndexAlgebra {
   static Index recombine(Index index) {
     for (const Term& low : index.terms_) {
       if (low.atom.kind != Atom::Kind::remainder) continue;
-      const int64_t size = low.atom.size;
+      const Size& size = low.atom.size;
       const Index& whole = *low.atom.operand;
       const Index quotient = whole / size;
       for (const Term& high : index.terms_) {
@@ -65,12 +82,14 @@ class IndexAlgebra {
   }
 
   // Returns q and r with index = q * divisor + r, where r keeps the terms that do not divide.
-  static std::pair<Index, Index> separate(const Index& index, int64_t divisor) {
-    Index quotient(floor_div(index.constant_, divisor));
-    Index rest(floor_mod(index.constant_, divisor));
+  static std::pair<Index, Index> separate(const Index& index, const Size& divisor) {
+    const Size& constant = index.constant_;
+    Index quotient = constant.varies() || divisor.varies() ? constant.over(divisor).value_or(0)
+                                                           : floor_div(constant, divisor);
+    Index rest(constant - quotient.constant_ * divisor);
     for (const Term& term : index.terms_) {
-      if (term.coefficient % divisor == 0) {
-        quotient.terms_.push_back({term.atom, term.coefficient / divisor});
+      if (std::optional<Size> steps = term.coefficient.over(divisor)) {
+        quotient.terms_.push_back({term.atom, *std::move(steps)});
       } else {
         rest.terms_.push_back(term);
       }
@@ -79,14 +98,18 @@ class IndexAlgebra {
   }
 
   // Returns index / divisor and index % divisor.
-  static std::pair<Index, Index> divide(const Index& index, int64_t divisor) {
+  static std::pair<Index, Index> divide(const Index& index, const Size& divisor) {
     const auto [whole, rest] = separate(index, divisor);
-    const Range range = rest.range();
-    const int64_t lowest = floor_div(range.min, divisor);
-    if (lowest == floor_div(range.max, divisor)) return {whole + lowest, rest - lowest * divisor};
+    if (!divisor.varies()) {
+      const Size lowest = floor_div(rest.lowest(), divisor);
+      if (lowest == floor_div(rest.highest(), divisor))
+        return {whole + lowest, rest - lowest * divisor};
+    } else if (Bound{rest, divisor}.always()) {
+      return {whole, rest};
+    }
     // With 0 <= low < f, (f * high + low) / (f * n) is high / n.
     for (const Term& term : rest.terms_) {
-      const int64_t factor = std::gcd(term.coefficient, divisor);
+      const Size factor = shared_factor(term.coefficient, divisor);
       if (factor == 1) continue;
       const auto [high, low] = separate(rest, factor);
       if (!Bound{low, factor}.always()) continue;
@@ -100,7 +123,7 @@ class IndexAlgebra {
       const Atom& inner = rest.terms_[0].atom;
       if (inner.kind == Atom::Kind::quotient) {
         quotient = {Atom::Kind::quotient, -1, inner.size * divisor, inner.operand};
-      } else if (inner.kind == Atom::Kind::remainder && inner.size % divisor == 0) {
+      } else if (inner.kind == Atom::Kind::remainder && inner.size.over(divisor)) {
         const auto [above, below] = divide(*inner.operand, divisor);
         return {sum(whole, above % (inner.size / divisor)), below};
       }
@@ -110,30 +133,57 @@ class IndexAlgebra {
 };
 
 Range Atom::range() const {
-  if (kind != Kind::quotient) return {0, size - 1};
-  const Range inner = operand->range();
-  return {floor_div(inner.min, size), floor_div(inner.max, size)};
+  return {extreme_of(*this, false).least(), extreme_of(*this, true).most()};
 }
 
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
-  const auto order =
-      std::tie(kind, variable, size) <=> std::tie(other.kind, other.variable, other.size);
+  auto order = std::tie(kind, variable) <=> std::tie(other.kind, other.variable);
+  if (order == 0) order = order_of(size, other.size);
   return order != 0 || operand == other.operand ? order : *operand <=> *other.operand;
 }
 
+std::strong_ordering Term::operator<=>(const Term& other) const {
+  const auto order = atom <=> other.atom;
+  return order != 0 ? order : order_of(coefficient, other.coefficient);
+}
+
 std::strong_ordering Index::operator<=>(const Index& other) const {
-  const auto order = constant_ <=> other.constant_;
+  const auto order = order_of(constant_, other.constant_);
   return order != 0 ? order : terms_ <=> other.terms_;
 }
 
-Index Index::variable(int id, int64_t extent) {
-  return extent <= 1 ? Index() : IndexAlgebra::of({Atom::Kind::variable, id, extent, nullptr});
+std::strong_ordering Bound::operator<=>(const Bound& other) const {
+  const auto order = index <=> other.index;
+  return order != 0 ? order : order_of(extent, other.extent);
+}
+
+Index Index::variable(int id, const Size& extent) {
+  return extent.most() <= 1 ? Index()
+                            : IndexAlgebra::of({Atom::Kind::variable, id, extent, nullptr});
+}
+
+bool Index::varies() const {
+  if (constant_.varies()) return true;
+  for (const auto& [atom, coefficient] : terms_) {
+    if (coefficient.varies() || atom.size.varies() || (atom.operand && atom.operand->varies()))
+      return true;
+  }
+  return false;
+}
+
+Size Index::extreme(bool upper) const {
+  Size total = constant_;
+  for (const auto& [atom, coefficient] : terms_)
+    total += coefficient * extreme_of(atom, upper != (coefficient.most() <= 0 || coefficient < 0));
+  return total;
 }
 
 Range Index::range() const {
+  if (varies()) return {lowest().least(), highest().most()};
   Range total{constant_, constant_};
-  for (const auto& [atom, coefficient] : terms_) {
-    const Range range = atom.range();
+  for (const Term& term : terms_) {
+    const int64_t coefficient = term.coefficient;
+    const Range range = term.atom.operand ? term.atom.range() : Range{0, term.atom.size.most() - 1};
     total.min += coefficient * (coefficient > 0 ? range.min : range.max);
     total.max += coefficient * (coefficient > 0 ? range.max : range.min);
   }
@@ -146,8 +196,8 @@ bool Index::uses(int variable) const {
   });
 }
 
-std::optional<int64_t> Index::stride(int variable) const {
-  int64_t step = 0;
+std::optional<Size> Index::stride(int variable) const {
+  Size step;
   for (const auto& [atom, coefficient] : terms_) {
     if (atom.operand && atom.operand->uses(variable)) return std::nullopt;
     if (atom.variable == variable) step = coefficient;
@@ -156,8 +206,8 @@ std::optional<int64_t> Index::stride(int variable) const {
 }
 
 int64_t Index::common_factor() const {
-  int64_t factor = std::abs(constant_);
-  for (const Term& term : terms_) factor = std::gcd(factor, term.coefficient);
+  int64_t factor = constant_.common_factor();
+  for (const Term& term : terms_) factor = std::gcd(factor, term.coefficient.common_factor());
   return factor;
 }
 
@@ -172,7 +222,7 @@ Index Index::substitute(const Substitution& values) const {
       const auto found = values.find(atom.variable);
       value = found == values.end() ? IndexAlgebra::of(atom) : found->second;
     }
-    if (value.is_constant()) {
+    if (value.terms_.empty()) {
       result.constant_ += value.constant_ * coefficient;
     } else {
       result = IndexAlgebra::sum(result, value * coefficient);
@@ -181,11 +231,24 @@ Index Index::substitute(const Substitution& values) const {
   return IndexAlgebra::recombine(std::move(result));
 }
 
+Index Index::at(const Extents& extents) const {
+  Index result = constant_.at(extents);
+  for (const auto& [atom, coefficient] : terms_) {
+    const Size size = atom.size.at(extents);
+    const Size divisor = size == 0 ? Size(1) : size;
+    const Index value = !atom.operand                       ? variable(atom.variable, size)
+                        : atom.kind == Atom::Kind::quotient ? atom.operand->at(extents) / divisor
+                                                            : atom.operand->at(extents) % divisor;
+    result = result + value * coefficient.at(extents);
+  }
+  return result;
+}
+
 Index operator+(const Index& a, const Index& b) {
   return IndexAlgebra::recombine(IndexAlgebra::sum(a, b));
 }
 
-Index operator*(const Index& a, int64_t factor) {
+Index operator*(const Index& a, const Size& factor) {
   if (factor == 0) return 0;
   Index result = a;
   result.constant_ *= factor;
@@ -193,27 +256,35 @@ Index operator*(const Index& a, int64_t factor) {
   return result;
 }
 
-Index operator/(const Index& a, int64_t divisor) { return IndexAlgebra::divide(a, divisor).first; }
+Index operator/(const Index& a, const Size& divisor) {
+  return IndexAlgebra::divide(a, divisor).first;
+}
 
-Index operator%(const Index& a, int64_t divisor) { return IndexAlgebra::divide(a, divisor).second; }
+Index operator%(const Index& a, const Size& divisor) {
+  return IndexAlgebra::divide(a, divisor).second;
+}
 
 bool Bound::always() const {
+  if (extent.varies() || index.varies())
+    return index.lowest().least() >= 0 && is_at_most(index.highest() + 1, extent);
   const Range range = index.range();
   return range.min >= 0 && range.max < extent;
 }
 
 bool Bound::never() const {
+  if (extent.varies() || index.varies())
+    return index.highest().most() < 0 || is_at_most(extent, index.lowest()) || extent.most() <= 0;
   const Range range = index.range();
   return range.max < 0 || range.min >= extent || extent <= 0;
 }
 
-Index flatten(const std::vector<Index>& indices, const std::vector<int64_t>& shape) {
+Index flatten(const std::vector<Index>& indices, const Shape& shape) {
   Index position;
   for (size_t dim = 0; dim < shape.size(); ++dim) position = position * shape[dim] + indices[dim];
   return position;
 }
 
-std::vector<Index> unflatten(const Index& position, const std::vector<int64_t>& shape) {
+std::vector<Index> unflatten(const Index& position, const Shape& shape) {
   std::vector<Index> indices(shape.size());
   Index rest = position;
   for (size_t dim = shape.size(); dim-- > 0;) {
@@ -224,14 +295,17 @@ std::vector<Index> unflatten(const Index& position, const std::vector<int64_t>& 
 }
 
 double magnitude_of(const Index& index) {
-  double total = std::abs(static_cast<double>(index.constant()));
+  const auto size_of = [](const Size& size) {
+    return std::max(-static_cast<double>(size.least()), static_cast<double>(size.most()));
+  };
+  double total = size_of(index.constant());
   double inner = 0;
   for (const auto& [atom, coefficient] : index.terms()) {
     const Range range = atom.range();
-    total += std::abs(static_cast<double>(coefficient)) *
-             static_cast<double>(std::max({-range.min, range.max, int64_t{1}}));
+    total +=
+        size_of(coefficient) * static_cast<double>(std::max({-range.min, range.max, int64_t{1}}));
     if (atom.operand) {
-      inner = std::max({inner, magnitude_of(*atom.operand), static_cast<double>(atom.size)});
+      inner = std::max({inner, magnitude_of(*atom.operand), size_of(atom.size)});
     }
   }
   return std::max(total, inner);
@@ -244,22 +318,27 @@ std::string to_string(const Index& index, const VariableNamer& name) {
   const auto append = [&](bool negative, const std::string& part) {
     text += (text.empty() ? (negative ? "-" : "") : (negative ? " - " : " + ")) + part;
   };
+  const auto magnitude = [](const Size& size) {
+    return size.varies() ? fmt::format("({})", size.most() < 0 ? -size : size)
+                         : std::to_string(std::abs(size.most()));
+  };
   std::vector<Term> terms = index.terms();
-  std::stable_sort(terms.begin(), terms.end(),
-                   [](const Term& a, const Term& b) { return a.coefficient > b.coefficient; });
+  std::stable_sort(terms.begin(), terms.end(), [](const Term& a, const Term& b) {
+    return a.coefficient.most() > b.coefficient.most();
+  });
   for (const auto& [atom, coefficient] : terms) {
     std::string part = atom.operand ? to_string(*atom.operand, name) : name(atom.variable);
     if (atom.operand) {
       if (part.find_first_of(" -") != std::string::npos) part = fmt::format("({})", part);
-      part =
-          fmt::format("({} {} {})", part, atom.kind == Atom::Kind::quotient ? '/' : '%', atom.size);
+      part = fmt::format("({} {} {})", part, atom.kind == Atom::Kind::quotient ? '/' : '%',
+                         magnitude(atom.size));
     }
-    if (std::abs(coefficient) != 1) part = fmt::format("{} * {}", std::abs(coefficient), part);
-    append(coefficient < 0, part);
+    if (coefficient != 1 && coefficient != -1)
+      part = fmt::format("{} * {}", magnitude(coefficient), part);
+    append(coefficient.most() < 0, part);
   }
-  if (index.constant() != 0 || text.empty()) {
-    append(index.constant() < 0, std::to_string(std::abs(index.constant())));
-  }
+  if (index.constant() != 0 || text.empty())
+    append(index.constant().most() < 0, magnitude(index.constant()));
   return text;
 }
 
@@ -268,10 +347,9 @@ std::string to_string(const Bound& bound, const VariableNamer& name) {
     return fmt::format("{} == {}", to_string(bound.index - bound.index.constant(), name),
                        -bound.index.constant());
   }
-  const Range range = bound.index.range();
   const std::string index = to_string(bound.index, name);
-  if (range.max < bound.extent) return "0 <= " + index;
-  return fmt::format("{}{} < {}", range.min < 0 ? "0 <= " : "", index, bound.extent);
+  if (is_at_most(bound.index.highest() + 1, bound.extent)) return "0 <= " + index;
+  return fmt::format("{}{} < {}", bound.index.range().min < 0 ? "0 <= " : "", index, bound.extent);
 }
 
 }  // namespace opsmith

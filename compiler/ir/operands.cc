@@ -101,13 +101,16 @@ bool is_product(const Kernel& kernel) {
 }
 
 bool is_known_at_load(const Definition& definition, const Expr& expr) {
-  bool known = true;
-  visit(expr, [&](const Expr& node) {
-    if (node->buffer < 0) return;
-    const Role role = definition.buffers[node->buffer].role;
-    known = known && (role == Role::constant || role == Role::prepared || role == Role::table);
+  return !any_node(expr, [&](const Expr& node) {
+    const auto varies = [](const Bound& bound) {
+      return bound.index.varies() || bound.extent.varies();
+    };
+    if (std::ranges::any_of(node->indices, &Index::varies) ||
+        std::ranges::any_of(node->bounds, varies))
+      return true;
+    const Role role = node->buffer < 0 ? Role::table : definition.buffers[node->buffer].role;
+    return role != Role::constant && role != Role::prepared && role != Role::table;
   });
-  return known;
 }
 
 int heaviest_reduction(const Definition& definition) {
@@ -116,7 +119,7 @@ int heaviest_reduction(const Definition& definition) {
   for (int id = 0; id < definition.kernels.size(); ++id) {
     const Kernel& kernel = definition.kernels[id];
     double points = 1;
-    for (const Axis& axis : kernel.axes) points *= axis.extent;
+    for (const Axis& axis : kernel.axes) points *= axis.extent.most();
     if (!kernel.axes.empty() && kernel.axes.back().reduces && points >= most) {
       heaviest = id;
       most = points;

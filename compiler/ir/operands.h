@@ -30,7 +30,8 @@ const Instruction* instruction_for(const Kernel& kernel, const Target& target,
 // Whether it sums products of which a factor serves several results.
 bool is_product(const Kernel& kernel);
 
-// Whether `expr` reads nothing that changes from call to call.
+// Whether `expr` depends on nothing that changes from call to call: no such buffer, and no
+// dimension.
 bool is_known_at_load(const Definition& definition, const Expr& expr);
 
 // The reducing kernel with the most points, or -1.

@@ -77,13 +77,14 @@ struct Stmt {
 //   CUDA:  a kernel with one pointer for each parameter, launched as a one-dimensional grid of
 //          `items` blocks of `block_threads`, with `local_bytes` of dynamic shared memory.
 // `local` is aligned to 64 bytes and belongs to the calling thread. CPU parameters need only their
-// element's alignment; CUDA's need 16 bytes.
+// element's alignment; CUDA's need 16 bytes. After the buffers' pointers, and in the same form,
+// comes the value of each of `dimensions`.
 struct Routine {
   static constexpr int kItem = 0;    // the variable of the work item
   static constexpr int kThread = 1;  // the variable of the thread in a CUDA block
   // Runs once, when constants are known, instead of at each call.
   bool at_load = false;
-  int64_t items = 1;
+  Size items = 1;
   int block_threads = 1;
   // CUDA: it has instructions of its own generation that later ones lack (sm_90a's).
   bool exact_generation = false;
@@ -91,9 +92,10 @@ struct Routine {
   // Names by id, for printing.
   std::vector<std::string> variables = {"item", "thread"};
 
-  // Set by `finish_routine`: the buffers in global memory that the body touches, and where each
-  // Role::local buffer starts.
+  // Set by `finish_routine`: the buffers in global memory that the body touches, the dimensions
+  // that it depends on, and where each Role::local buffer starts.
   std::vector<int> parameters;
+  std::vector<Dimension> dimensions;
   std::map<int, int64_t> local_offsets;
   int64_t local_bytes = 0;
 

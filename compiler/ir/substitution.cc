@@ -42,9 +42,9 @@ BufferAccess access_of(const Definition& definition, const Kernel& kernel, int b
   });
   for (const Expr& part : {kernel.body, kernel.epilogue}) {
     if (!part) continue;
-    double share = 1 / static_cast<double>(definition.buffers[buffer].type.elements());
+    double share = 1 / static_cast<double>(definition.buffers[buffer].type.elements().most());
     for (const Axis& axis : kernel.axes) {
-      if (!axis.reduces || part == kernel.body) share *= static_cast<double>(axis.extent);
+      if (!axis.reduces || part == kernel.body) share *= static_cast<double>(axis.extent.most());
     }
     const std::set<std::vector<Index>> seen = points_read(part, buffer);
     access.distinct.insert(access.distinct.end(), seen.begin(), seen.end());
@@ -69,8 +69,8 @@ std::optional<std::vector<int>> matching_axes(const Definition& definition, cons
   }
   std::vector<int> axes;
   for (const Index& index : access.distinct[0]) {
-    const int64_t extent = type.shape[axes.size()];
-    const int axis = index.is_constant() ? -1 : index.terms()[0].atom.variable;
+    const Size& extent = type.shape[axes.size()];
+    const int axis = index.terms().empty() ? -1 : index.terms()[0].atom.variable;
     if (index != Index::variable(axis, extent) ||
         (axis >= 0 && std::ranges::count(axes, axis) != 0)) {
       return std::nullopt;

@@ -13,17 +13,18 @@ double bytes_moved(const Definition& definition) {
       if (node->buffer < 0) return;
       double points = 1;
       for (int axis = 0; axis < kernel.axes.size(); ++axis)
-        points *= uses(node, axis) ? static_cast<double>(kernel.axes[axis].extent) : 1;
+        points *= uses(node, axis) ? static_cast<double>(kernel.axes[axis].extent.most()) : 1;
       elements[node->buffer] += points;
     });
   }
   double bytes = 0;
   for (const int id : definition.operands()) {
     const TensorType& type = definition.buffers[id].type;
-    bytes += std::min(static_cast<double>(type.bytes()), elements[id] * bit_size(type.dtype) / 8);
+    bytes +=
+        std::min(static_cast<double>(type.bytes().most()), elements[id] * bit_size(type.dtype) / 8);
   }
   for (const int id : definition.results())
-    bytes += static_cast<double>(definition.buffers[id].type.bytes());
+    bytes += static_cast<double>(definition.buffers[id].type.bytes().most());
   return bytes;
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "compiler/language/lexer.h"
+#include "compiler/language/limits.h"
 
 namespace opsmith {
 namespace {
@@ -14,7 +15,7 @@ using Kind = Syntax::Kind;
 
 constexpr std::string_view kFloored = "floored";
 
-Syntax integer_at(const Span& span, int64_t value) {
+Syntax integer_at(const Span& span, const Size& value) {
   return {.kind = Kind::integer, .span = span, .integer = value};
 }
 
@@ -22,9 +23,22 @@ Syntax real_at(const Span& span, double value) {
   return {.kind = Kind::real, .span = span, .real = value};
 }
 
+Size fold_sizes(char op, const Size& a, const Size& b) {
+  if (op != '/' && op != '%') return op == '+' ? a + b : op == '-' ? a - b : a * b;
+  require(b.varies() || b > 0, "a number that varies needs a positive divisor");
+  return op == '/' ? floor_div(a, b) : floor_mod(a, b);
+}
+
 Syntax fold_integers(char op, const Syntax& left, const Syntax& right, const Span& span) {
-  const __int128 a = left.integer;
-  const __int128 b = right.integer;
+  if (left.integer.varies() || right.integer.varies()) {
+    try {
+      return integer_at(span, fold_sizes(op, left.integer, right.integer));
+    } catch (const InputError& error) {
+      fail_at(span, error.what());
+    }
+  }
+  const __int128 a = int64_t{left.integer};
+  const __int128 b = int64_t{right.integer};
   bool floored = was_floored(left) || was_floored(right);
   __int128 value = op == '+' ? a + b : op == '-' ? a - b : a * b;
   if (op == '/' || op == '%') {
@@ -43,6 +57,8 @@ Syntax fold_integers(char op, const Syntax& left, const Syntax& right, const Spa
 Syntax fold_bits(char op, const Syntax& left, const Syntax& right, const Span& span) {
   if (left.kind == Kind::real || right.kind == Kind::real)
     fail_at(span, "shifts and bitwise operators need integers");
+  if (left.integer.varies() || right.integer.varies())
+    fail_at(span, "shifts and bitwise operators cannot take a number that varies");
   const int64_t a = left.integer;
   const int64_t b = right.integer;
   if (op == '&' || op == '|' || op == '^')
@@ -89,6 +105,8 @@ std::string list_text(const std::vector<T>& items) {
 
 double real_of(const Syntax& number) {
   if (number.kind == Kind::real) return number.real;
+  if (number.integer.varies())
+    fail_at(number.span, "this needs a fixed number, but {} varies", number.integer);
   if (was_floored(number)) {
     fail_at(number.span,
             "this division of integers floors to {}; for a fraction, "
@@ -100,7 +118,7 @@ double real_of(const Syntax& number) {
 
 std::optional<Syntax> number_named(const Syntax& name, const Attributes& known) {
   if (const auto found = known.find(name.text); found != known.end()) {
-    if (auto* value = std::get_if<int64_t>(&found->second)) return integer_at(name.span, *value);
+    if (auto* value = std::get_if<Size>(&found->second)) return integer_at(name.span, *value);
     if (auto* value = std::get_if<double>(&found->second)) return real_at(name.span, *value);
     return std::nullopt;
   }
@@ -125,6 +143,7 @@ Syntax fold(Syntax syntax) {
   if (args[0].kind == Kind::integer && args[1].kind == Kind::integer) {
     return fold_integers(syntax.text[0], args[0], args[1], syntax.span);
   }
+  if (args[0].integer.varies() || args[1].integer.varies()) return syntax;
   return fold_reals(syntax.text[0], real_of(args[0]), real_of(args[1]), syntax.span);
 }
 
@@ -144,7 +163,7 @@ std::optional<Syntax> evaluate_number(const Syntax& syntax, const Attributes& kn
   return is_number(result) ? std::optional(result) : std::nullopt;
 }
 
-int64_t evaluate_integer(const Syntax& syntax, const Attributes& known) {
+Size evaluate_integer(const Syntax& syntax, const Attributes& known) {
   const Syntax number = required_number(syntax, known);
   if (number.kind != Kind::integer) fail_at(syntax.span, "expected an integer");
   return number.integer;
@@ -159,7 +178,7 @@ Attribute evaluate_attribute(const Syntax& syntax, const Attributes& known) {
     return number.kind == Kind::real ? Attribute(number.real) : Attribute(number.integer);
   }
   std::vector<Syntax> numbers;
-  std::vector<int64_t> integers;
+  Shape integers;
   for (const Syntax& item : syntax.args) {
     numbers.push_back(required_number(item, known));
     if (numbers.back().kind == Kind::integer) integers.push_back(numbers.back().integer);
@@ -170,6 +189,20 @@ Attribute evaluate_attribute(const Syntax& syntax, const Attributes& known) {
   return reals;
 }
 
+Size dimension_named(const std::string& name, int64_t least, int64_t most) {
+  require(0 <= least && least <= most && most <= kMaxElements,
+          "the dimension '{}' has the range {}..{}; it must rise, from 0 or more to at most {}",
+          name, least, most, kMaxElements);
+  return Size(Dimension{name, least, most, spelled(name)});
+}
+
+Size evaluate_size(const std::string& place, const std::string& text, const NamedSizes& known) {
+  const SourceFile file = parse_source(place, text);
+  if (file.statements.size() != 1 || file.statements[0].kind != Statement::Kind::expression)
+    fail_at(file.end, "expected arithmetic on dimensions, such as past + T");
+  return evaluate_integer(file.statements[0].value, {known.begin(), known.end()});
+}
+
 std::string real_text(double value) {
   if (std::isnan(value)) return "nan";
   const std::string text = fmt::format("{}", value);
@@ -177,9 +210,9 @@ std::string real_text(double value) {
 }
 
 std::string to_string(const Attribute& attribute) {
-  if (auto* value = std::get_if<int64_t>(&attribute)) return std::to_string(*value);
+  if (auto* value = std::get_if<Size>(&attribute)) return to_string(*value);
   if (auto* value = std::get_if<double>(&attribute)) return real_text(*value);
-  if (auto* value = std::get_if<std::vector<int64_t>>(&attribute)) return list_text(*value);
+  if (auto* value = std::get_if<Shape>(&attribute)) return list_text(*value);
   if (auto* value = std::get_if<std::vector<double>>(&attribute)) return list_text(*value);
   return spelled(std::get<std::string>(attribute));
 }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-constexpr std::array<std::string_view, 7> kPairs = {"->", "<=", ">=", "==", "!=", "<<", ">>"};
+constexpr std::array<std::string_view, 8> kPairs = {"..", "->", "<=", ">=", "==", "!=", "<<", ">>"};
 constexpr std::string_view kSingles = "()[]{},:;=+-*/%<>&|^~";
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -85,7 +85,8 @@ class Lexer {
       const char c = peek(length);
       const bool signs_exponent =
           (c == '+' || c == '-') && (peek(length - 1) | 0x20) == 'e' && !rest_.starts_with("0x");
-      if (!is_digit(c) && c != '.' && !signs_exponent && (!starts_word(c) || (c & 0x80) != 0)) {
+      const bool is_point = c == '.' && peek(length + 1) != '.';
+      if (!is_digit(c) && !is_point && !signs_exponent && (!starts_word(c) || (c & 0x80) != 0)) {
         return length;
       }
     }

@@ -120,11 +120,13 @@ class Parser {
     const bool whole = hex || token.text.find_first_not_of("0123456789") == std::string::npos;
     Syntax made = node(whole ? Kind::integer : Kind::real, "", {}, token.span);
     const char* end = token.text.data() + token.text.size();
+    int64_t integer = 0;
     const auto result =
-        whole ? std::from_chars(token.text.data() + (hex ? 2 : 0), end, made.integer, hex ? 16 : 10)
+        whole ? std::from_chars(token.text.data() + (hex ? 2 : 0), end, integer, hex ? 16 : 10)
               : std::from_chars(token.text.data(), end, made.real);
     if (result.ptr != end) fail_at(token.span, "'{}' is not a number", token.text);
     if (result.ec != std::errc()) fail_at(token.span, "this number is out of range");
+    made.integer = integer;
     return made;
   }
 
@@ -230,6 +232,13 @@ class Parser {
       if (!accept(":")) expect("=");
       made.value = type(constant);
       if (constant) made.value = node(Kind::constant, "", {made.value}, made.value.span);
+    } else if (accept_keyword("dim")) {
+      made.kind = Statement::Kind::dimension;
+      made.name = name();
+      expect("=");
+      made.items.push_back(expression());
+      expect("..");
+      made.items.push_back(expression());
     } else if (accept_keyword("op")) {
       made.kind = Statement::Kind::op;
       made.name = name();

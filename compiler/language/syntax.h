@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/base/size.h"
 #include "compiler/language/source.h"
 
 namespace opsmith {
@@ -30,7 +31,7 @@ struct Syntax {
   std::string text;
   std::vector<Syntax> args;
   Span span;
-  int64_t integer = 0;
+  Size integer;
   double real = 0;
   int depth = 1;
 };
@@ -38,6 +39,7 @@ struct Syntax {
 struct Statement {
   enum class Kind {
     declaration,  // input name = value, or const name = value; value is a type or a constant
+    dimension,    // dim name = items[0]..items[1]
     assignment,   // items = value
     formula,      // name[items] = value
     results,      // output items, or return items

@@ -27,7 +27,9 @@ Pointer add_tensor(DataObject& object, const Signature::Entry& entry) {
                                        .rank = static_cast<int32_t>(entry.type.shape.size()),
                                        .bytes = static_cast<size_t>(entry.type.bytes())});
   object.point(tensor + offsetof(opsmith_tensor, name), object.add_text(entry.name));
-  object.point(tensor + offsetof(opsmith_tensor, shape), object.add<int64_t>(entry.type.shape));
+  object.point(
+      tensor + offsetof(opsmith_tensor, shape),
+      object.add<int64_t>(std::vector<int64_t>(entry.type.shape.begin(), entry.type.shape.end())));
   return tensor;
 }
 

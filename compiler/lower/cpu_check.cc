@@ -45,14 +45,21 @@ std::optional<std::string> check_order(const Definition& definition, const Kerne
         definition.buffers[kernel.output].type.dtype != kernel.body->type) {
       return "partial results need an output of the accumulator's type";
     }
+    if (depth < tile && reduces && kernel.axes[loop.axis].extent.least() == 0)
+      return "a reduction that may be empty must be inside the tile";
     if (depth >= tile && depth < place.shared) return "a shared loop cannot be in the tile";
     if (std::ranges::count(place.halos, loop.axis) != 0) continue;
     const Loop*& outer = latest[loop.axis];
     if (outer != nullptr ? outer->stride != loop.stride * loop.extent
-                         : loop.stride * loop.extent < kernel.axes[loop.axis].extent) {
+                         : loop.stride * loop.extent < kernel.axes[loop.axis].extent.most()) {
       return "an axis's loops must come in order of falling stride";
     }
     outer = &loop;
+  }
+  for (int axis = 0; axis < latest.size(); ++axis) {
+    const auto outermost = std::ranges::find(loops, axis, &Loop::axis);
+    if (kernel.axes[axis].extent.varies() && (outermost == loops.end() || is_inner(*outermost)))
+      return "an axis that varies needs a loop that can end early";
   }
   return std::nullopt;
 }
@@ -157,7 +164,7 @@ std::optional<std::string> check_sharing(const Definition& definition, const Sch
   double elements = 0;
   for (const Buffer& buffer : shrink_temporaries(definition, schedule.kernels, places).buffers) {
     double own = buffer.role == Role::local ? 1 : 0;
-    for (const int64_t extent : buffer.type.shape) own *= extent;
+    for (const int64_t extent : largest(buffer.type.shape)) own *= extent;
     elements += own;
   }
   if (elements > kMostLocalElements) return "the shared block is too large";

@@ -21,7 +21,10 @@ Block spread_over_items(const LoopNest& nest, size_t count, Routine& routine, Bl
   std::vector<Bound> inside;
   for (size_t depth = 0; depth < count; ++depth) {
     const int axis = nest.loop(depth).axis;
-    extents.push_back(nest.loop(depth).extent);
+    const Size& length = nest.kernel().axes[axis].extent;
+    const Size steps = ceil_div(length, nest.loop(depth).stride);
+    const bool can_end_early = steps.varies() && steps.most() <= nest.loop(depth).extent;
+    extents.push_back(can_end_early ? steps : Size(nest.loop(depth).extent));
     inside.push_back({nest.offset(axis, 0, count), nest.kernel().axes[axis].extent});
   }
   routine.items = element_count(extents);
@@ -47,6 +50,18 @@ Block test_conditions(const LoopNest& nest, size_t depth, bool outermost, std::v
     body = block_of({If{.body = std::move(body), .condition = substitute(when.back(), at)}});
   }
   return body;
+}
+
+// The last kernel ends the shared loops, and at some extents an earlier one may have fewer steps.
+std::vector<Bound> block_is_inside(const LoopNest& nest, size_t depth) {
+  std::vector<Bound> bounds;
+  for (size_t shared = 0; shared < depth && nest.schedule().inside > 0; ++shared) {
+    const int axis = nest.loop(shared).axis;
+    const Size& extent = nest.kernel().axes[axis].extent;
+    if (extent.varies() && std::ranges::count(nest.place().halos, axis) == 0)
+      bounds.push_back({nest.offset(axis, 0, depth), extent});
+  }
+  return bounds;
 }
 
 // Builds one routine from kernels that share their outer loops, or from one kernel.
@@ -119,7 +134,7 @@ class RoutineLowering {
       Block& fill = member.fills[depth];
       append(fill, std::move(body));
       body = test_conditions(nest, depth, depth == outer, member.when, std::move(fill));
-      if (depth == outer) return body;
+      if (depth == outer) return only_if(block_is_inside(nest, outer), std::move(body));
       const int axis = nest.loop(depth - 1).axis;
       if (std::ranges::count(nest.place().halos, axis) != 0) {
         body = only_if({{nest.offset(axis, 0, depth), nest.kernel().axes[axis].extent}},

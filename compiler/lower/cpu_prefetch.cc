@@ -81,7 +81,7 @@ void prefetch_stream(const LoopNest& nest, const Expr& element, const Program& p
   Index position = flatten(element->indices, type.shape);
   const size_t start = tile_start(nest.kernel(), nest.schedule().loops);
   for (size_t depth = nest.size(); depth-- > start;) {
-    const int64_t pace = position.stride(nest.id(depth)).value_or(0);
+    const int64_t pace = position.stride(nest.id(depth)).value_or(0).most();
     if (nest.loop(depth).kind != LoopKind::serial || pace <= 0) {
       position = position.substitute({{nest.id(depth), 0}});
       continue;
@@ -103,7 +103,7 @@ Block prefetch_row(const Kernel& kernel, const Expr& node, const Program& progra
   for (int axis = 0; axis < kernel.axes.size(); ++axis) {
     if (at.contains(axis) || !position.uses(axis)) continue;
     if (position.stride(axis) != 1) return {};
-    length = kernel.axes[axis].extent;
+    length = kernel.axes[axis].extent.most();
     at[axis] = 0;
   }
   if (length * byte_size(buffer.type.dtype) > kStreamingBytes) return {};

@@ -57,8 +57,8 @@ Expr without_guards(const Expr& value, const std::vector<For>& loops,
     if (!std::all_of(loops.begin(), loops.end(), is_linear)) return false;
     const Index base = bound.index.substitute(start);
     const Range reach = (bound.index - base).range();
-    const int64_t room = bound.extent - (reach.max - reach.min);
-    if (room <= 0 || base.is_constant()) return false;
+    const Size room = bound.extent - (reach.max - reach.min);
+    if (room.most() <= 0 || (base.is_constant() && !room.varies())) return false;
     interior.push_back({base + reach.min, room});
     return true;
   };
@@ -91,6 +91,11 @@ Block copy_loops(const Kernel& kernel, const Expr& operand, const std::vector<Di
     const int64_t steps = ceil_div(dim.extent, width);
     const Index step =
         add_loop(dim, steps, width > 1 && steps <= 4 ? For::Kind::unroll : For::Kind::serial);
+    if (const Size& end = kernel.axes[dim.axis].extent;
+        end.varies() && steps > 1 && loops.back().kind == For::Kind::serial) {
+      const int64_t stride = dim.stride * width;
+      loops.back().limit = (Index(end + stride - 1) - origin[dim.axis]) / stride;
+    }
     indices.push_back(step * width + add_loop(dim, width, For::Kind::vector));
   }
   if (interleaves) {

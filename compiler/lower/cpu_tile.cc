@@ -16,6 +16,7 @@ namespace {
 // These keep the code small. A tile without its own copy tests its bounds at run time.
 constexpr int64_t kMostBorderTiles = 2;
 constexpr int64_t kMostCopies = 12;
+constexpr int64_t kMostTailLengths = 7;
 
 class TileLowering {
  public:
@@ -167,6 +168,8 @@ class TileLowering {
     if (axis == kernel_.axes.size() || kernel_.axes[axis].reduces) return tile(at);
     const Index inner = nest_.offset(axis, start_, nest_.size());
     const int64_t width = inner.range().max + 1;
+    if (kernel_.axes[axis].extent.varies())
+      return width == 1 ? specialize(axis + 1, at, copies) : specialize_in_range(axis, at, copies);
     // A new variable would hide which step of its block this is.
     if (width == 1 && !nest_.offset(axis, 0, nest_.place().shared).is_constant())
       return specialize(axis + 1, at, copies);
@@ -203,6 +206,42 @@ class TileLowering {
     return block;
   }
 
+  // The same for an axis that varies. Each branch says how much of the axis is left, from which
+  // code generation works out the tile's tail and its padding.
+  Block specialize_in_range(int axis, const Substitution& at, int64_t copies) {
+    const Size& extent = kernel_.axes[axis].extent;
+    const Index start = nest_.offset(axis, 0, start_);
+    const Index inner = nest_.offset(axis, start_, nest_.size());
+    const int64_t width = inner.range().max + 1;
+    const int64_t lanes =
+        vector_ && nest_.loop(*vector_).axis == axis ? nest_.loop(*vector_).extent : 1;
+    const bool is_padded = !bounds_along(axis).empty();
+    const int64_t room = kernel_.body ? kMostCopies / copies - (is_padded ? 2 : 1) : 1;
+    if (room < 1) return specialize(axis + 1, at, copies);
+    const int64_t longest_tail = is_padded ? width : width - 1;
+    const int64_t step = round_up(ceil_div(longest_tail, std::min(room, kMostTailLengths)), lanes);
+    copies *= ceil_div(longest_tail, step) + (is_padded ? 2 : 1);
+
+    Block block;
+    const auto add_branch = [&](std::vector<Bound> bounds, const Substitution& here) {
+      block =
+          block_of({If{std::move(bounds), specialize(axis + 1, here, copies), std::move(block)}});
+    };
+    for (int64_t left = 0; left < longest_tail; left += step) {
+      const int64_t most = std::min(left + step, longest_tail);
+      add_branch({{start + most - extent, most - left}}, at);
+    }
+    if (!is_padded) {
+      add_branch({{start + (width - 1), extent}}, at);
+      return block;
+    }
+    Substitution first = at;
+    first[axis] = inner;
+    add_branch({{start, 1}, {width, extent}}, first);
+    add_branch({{start - width, extent - 2 * width}}, at);
+    return block;
+  }
+
   // Lanes that lie apart in the output go through a local array and leave it in a loop, which is as
   // fast as storing each lane and far less code.
   Block write_output(const Address& output, const Expr& value,
@@ -222,10 +261,10 @@ class TileLowering {
   // A large output's lines arrive while the tile is computed, instead of stalling its stores.
   Block prefetch_output(Address output) const {
     const TensorType& type = program_.buffers[kernel_.output].type;
-    if (!vector_ || reduces_lanes() || type.bytes() < costs_.uncached_bytes) return {};
+    if (!vector_ || reduces_lanes() || type.bytes().most() < costs_.uncached_bytes) return {};
     // Lanes that lie far apart would each need their own.
     const auto stride = flatten(kernel_.store, type.shape).stride(nest_.loop(*vector_).axis);
-    if (stride > 4) return {};
+    if (stride && stride->most() > 4) return {};
     for (Index& index : output.indices) index = index.substitute({{nest_.id(*vector_), 0}});
     std::vector<size_t> loops = spatial_;
     std::erase(loops, *vector_);

@@ -212,8 +212,9 @@ Block TileCopy::in_boxes(const Index& step, const Address& barrier) const {
   std::array axes = {tile_.axis, tile_.depth_axis};
   if (tile_.along_reduction) std::swap(axes[0], axes[1]);
   const std::vector<Axis>& all = site_.kernel.axes;
-  const Counter column = builder_.counter("column", packed_ ? tile_.columns : all[axes[0]].extent);
-  const Counter row = builder_.counter("row", packed_ ? tile_.rows : all[axes[1]].extent);
+  const Counter column =
+      builder_.counter("column", packed_ ? Size(tile_.columns) : all[axes[0]].extent);
+  const Counter row = builder_.counter("row", packed_ ? Size(tile_.rows) : all[axes[1]].extent);
   Substitution point = site_.point({});
   point[tile_.step.axis] = step * tile_.step.stride;
   const Index left = packed_ ? 0 : point[axes[0]];

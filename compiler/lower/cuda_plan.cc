@@ -221,7 +221,7 @@ double bits_per_point(const Definition& definition, const Kernel& kernel, const 
   const auto points = [&](const Expr& expr) {
     double count = 1;
     for (int axis = 0; axis < kernel.axes.size(); ++axis)
-      count *= uses(expr, axis) ? kernel.axes[axis].extent : 1;
+      count *= uses(expr, axis) ? kernel.axes[axis].extent.most() : 1;
     return count;
   };
   double bits = 0;

@@ -41,7 +41,7 @@ class Roles {
         barriers_(builder.buffer("barriers", Role::local, {DType::i64, {2, slots_}}, kTilePhase)) {
     for (const TileCopy& copy : copies_) {
       Block boxes = copy.in_boxes(step_.value(), full(step_.value()));
-      box_bytes_ += boxes.empty() ? 0 : copy.tile().type().bytes() / slots_;
+      box_bytes_ += boxes.empty() ? Size() : copy.tile().type().bytes() / slots_;
       append(copy.is_asynchronous() ? started_ : stored_,
              boxes.empty() ? copy.whole(step_.value()) : Block{});
       append(boxes_, std::move(boxes));

@@ -22,9 +22,7 @@ bool is_plain_reduction(const Kernel& kernel, Reducer reducer) {
 }
 
 bool reads(const Expr& expr, int buffer) {
-  bool found = false;
-  visit(expr, [&](const Expr& node) { found = found || node->buffer == buffer; });
-  return found;
+  return any_node(expr, [&](const Expr& node) { return node->buffer == buffer; });
 }
 
 // The maximum behind the sum's weight; null unless its terms are in proportion to that weight.
@@ -72,7 +70,7 @@ std::optional<Dims> dims_of(const Definition& definition, const Kernel& writer, 
     return std::nullopt;
   }
   for (size_t begin = 0; begin < shape.size(); ++begin) {
-    if (writer.axes[axis].extent > 1 && !writer.store[begin].uses(axis)) continue;
+    if (writer.axes[axis].extent != 1 && !writer.store[begin].uses(axis)) continue;
     for (Dims dims{begin, begin + 1}; dims.end <= shape.size(); ++dims.end) {
       if (element_count(dims.of(shape)) == writer.axes[axis].extent &&
           flatten(dims.of(writer.store), dims.of(shape)) == writer.variable(axis)) {

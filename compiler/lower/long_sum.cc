@@ -28,6 +28,7 @@ For in_runs(For loop, int64_t steps, const Block& banking, Routine& routine) {
   const bool overshoots = loop.extent % steps != 0;
   if (loop.limit || overshoots) run.limit = loop.limit.value_or(loop.extent) - first;
   if (loop.limit && overshoots) run.body = {{If{{{value, loop.extent}}, std::move(run.body)}}};
+  if (loop.limit && loop.limit->varies()) runs.limit = (*loop.limit + (steps - 1)) / steps;
   runs.body = banking;
   runs.body.insert(runs.body.begin(), {std::move(run)});
   return runs;

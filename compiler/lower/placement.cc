@@ -21,7 +21,8 @@ class Placer {
   std::vector<Place> place() {
     places_.resize(kernels_.size());
     for (int id = 0, before = -1; id < kernels_.size(); ++id) {
-      for (const Axis& axis : kernels_[id].axes) places_[id].region.push_back({0, axis.extent - 1});
+      for (const Axis& axis : kernels_[id].axes)
+        places_[id].region.push_back({0, axis.extent.most() - 1});
       if (runs_at_load(definition_, kernels_[id])) continue;
       if (before >= 0) join(before, id);
       before = id;
@@ -54,6 +55,19 @@ class Placer {
 
  private:
   const Loop& loop(int kernel, size_t depth) const { return schedules_[kernel].loops[depth]; }
+
+  // How many steps of the loop the kernel's axis takes.
+  Size steps_of(int kernel, size_t depth) const {
+    const Loop& own = loop(kernel, depth);
+    return ceil_div(kernels_[kernel].axes[own.axis].extent, own.stride);
+  }
+
+  // The last kernel in the loop, which decides where that ends.
+  int last_in(int kernel, size_t depth) const {
+    while (schedules_[kernel].inside > depth || runs_at_load(definition_, kernels_[kernel]))
+      ++kernel;
+    return kernel;
+  }
 
   size_t first_reduction(int kernel) const {
     const std::vector<Loop>& loops = schedules_[kernel].loops;
@@ -123,7 +137,9 @@ class Placer {
                   std::max(needed.value_or(reach).max, reach.max)};
       }
       place.region[axis] = {0, stride - 1};
-      if (extent == ceil_div(kernel.axes[axis].extent, stride) &&
+      require(depth < local || steps_of(writer, depth) == steps_of(last_in(writer, depth), depth),
+              "a shared loop does not cover axis {} exactly once", kernel.axes[axis].name);
+      if (extent == steps_of(writer, depth).most() &&
           (!needed || (needed->min >= 0 && needed->max < stride))) {
         continue;
       }
@@ -196,7 +212,7 @@ Definition shrink_temporaries(Definition definition, const std::vector<KernelSch
       own.push_back({dims_of(whole, kernel, axis).value(), places[id].span(axis)});
     }
     std::ranges::sort(own, std::greater(), [](const Cut& cut) { return cut.dims.begin; });
-    for (const auto& [dims, span] : own) dims.replace(buffer.type.shape, span);
+    for (const auto& [dims, span] : own) dims.replace(buffer.type.shape, Size(span));
     buffer.role = Role::local;
     if (own[0].dims.end < rank) pad_rows(buffer.type);
   }
@@ -214,7 +230,7 @@ Definition shrink_temporaries(Definition definition, const std::vector<KernelSch
   return definition;
 }
 
-bool covers_once(const std::vector<Loop>& loops, int axis, int64_t extent) {
+bool covers_once(const std::vector<Loop>& loops, int axis, const Size& extent) {
   std::vector<Loop> digits;
   std::copy_if(loops.begin(), loops.end(), std::back_inserter(digits),
                [&](const Loop& loop) { return loop.axis == axis && loop.extent > 1; });
@@ -225,13 +241,13 @@ bool covers_once(const std::vector<Loop>& loops, int axis, int64_t extent) {
     if (digit.stride != reach || digit.extent > kLongestLoop / reach) return false;
     reach *= digit.extent;
   }
-  return reach >= extent;
+  return reach >= extent.most();
 }
 
 int64_t bytes_in_use(const Definition& definition) {
   int64_t bytes = 0;
   for (const Buffer& buffer : definition.buffers) {
-    const int64_t whole = buffer.type.bytes();
+    const int64_t whole = buffer.type.bytes().most();
     bytes += buffer.role == Role::temporary && whole > kMostTemporaryBytes ? 0 : whole;
   }
   return bytes;

@@ -33,7 +33,7 @@ Definition shrink_temporaries(Definition definition, const std::vector<KernelSch
 
 constexpr int64_t kLongestLoop = int64_t{1} << 40;
 // Whether the loops of an axis are the digits of one mixed-radix number that reaches `extent`.
-bool covers_once(const std::vector<Loop>& loops, int axis, int64_t extent);
+bool covers_once(const std::vector<Loop>& loops, int axis, const Size& extent);
 
 // Past this, the templates never offer to keep temporaries whole that could be blocks.
 constexpr int64_t kMostTemporaryBytes = 256 << 20;

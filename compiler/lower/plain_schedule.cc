@@ -28,7 +28,7 @@ Index leading_position(const Definition& definition, const Kernel& kernel) {
 Kernel with_long_runs(const Definition& definition, const Kernel& kernel) {
   const Index position = leading_position(definition, kernel);
   std::vector<int> group;
-  for (int64_t reach = 1, before = 0; reach != before;) {
+  for (Size reach = 1, before = 0; reach != before;) {
     before = reach;
     for (int axis = 0; axis < kernel.axes.size() && reach == before; ++axis) {
       if (!kernel.axes[axis].reduces || position.stride(axis) != reach) continue;
@@ -46,7 +46,7 @@ int axis_across(const Kernel& kernel, const Index& position,
   for (int axis = 0; axis < kernel.axes.size(); ++axis) {
     if (kernel.axes[axis].extent == 1 || !allowed(axis)) continue;
     if (position.stride(axis) == 1) return axis;
-    if (best < 0 || kernel.axes[axis].extent > kernel.axes[best].extent) best = axis;
+    if (best < 0 || kernel.axes[axis].extent.most() > kernel.axes[best].extent.most()) best = axis;
   }
   return best;
 }
@@ -63,7 +63,7 @@ KernelSchedule for_cpu(const Definition& definition, const ConditionalKernel& co
   int64_t lanes = 1;
   if (across >= 0) {
     // A short reduction would spend more on combining several vectors than they save.
-    const int64_t extent = kernel.axes[across].extent;
+    const int64_t extent = kernel.axes[across].extent.most();
     const int64_t native = target.vector_bytes / 4;
     const bool is_short = kernel.axes[across].reduces && extent <= kShortReduction * native;
     lanes = std::min<int64_t>(native * (is_short ? 1 : kVectorsAtOnce),
@@ -74,7 +74,7 @@ KernelSchedule for_cpu(const Definition& definition, const ConditionalKernel& co
   int staging_depth = parallel ? 1 : 0;
   for (int axis = 0; axis < kernel.axes.size(); ++axis) {
     const int64_t step = axis == across ? lanes : 1;
-    schedule.loops.push_back({axis, ceil_div(kernel.axes[axis].extent, step), step,
+    schedule.loops.push_back({axis, ceil_div(kernel.axes[axis].extent.most(), step), step,
                               parallel && axis == 0 ? LoopKind::parallel : LoopKind::serial});
     if (!operands.empty() && !kernel.axes[axis].reduces && uses(operands[0], axis))
       staging_depth = axis + 1;
@@ -95,14 +95,14 @@ KernelSchedule for_cuda(const Definition& definition, const ConditionalKernel& c
     return kernel.axes[axis].reduces ? can_share : !joined || axis > 0;
   });
   const int64_t threads =
-      across < 0
-          ? 1
-          : std::min<int64_t>(kMostThreads, std::bit_ceil<uint64_t>(kernel.axes[across].extent));
+      across < 0 ? 1
+                 : std::min<int64_t>(kMostThreads,
+                                     std::bit_ceil<uint64_t>(kernel.axes[across].extent.most()));
   KernelSchedule schedule;
   for (int axis = 0; axis < kernel.axes.size(); ++axis) {
     const int64_t step = axis == across ? threads : 1;
     const bool spread = joined ? axis == 0 : !kernel.axes[axis].reduces;
-    schedule.loops.push_back({axis, ceil_div(kernel.axes[axis].extent, step), step,
+    schedule.loops.push_back({axis, ceil_div(kernel.axes[axis].extent.most(), step), step,
                               spread ? LoopKind::parallel : LoopKind::serial});
   }
   const auto inner = std::ranges::find(schedule.loops, LoopKind::serial, &Loop::kind);

@@ -185,7 +185,7 @@ void check_length(const TensorType& type, size_t available) {
 // In Fortran order the first index changes fastest.
 void copy_from_fortran_order(std::string_view elements, Tensor& tensor) {
   const Shape& shape = tensor.type().shape;
-  const std::vector<int64_t> strides = strides_of(shape);
+  const Shape strides = strides_of(shape);
   const int size = byte_size(tensor.type().dtype);
   for (int64_t from = 0, count = tensor.type().elements(); from < count; ++from) {
     int64_t to = 0;
@@ -234,7 +234,7 @@ Tensor take_4_bit_elements(const Header& header, const TensorType& type, std::st
       take_elements(header, {header.element.dtype.value_or(DType::u8), header.shape}, bytes);
   Tensor tensor(type);
   if (!unpacked) std::memcpy(tensor.data(), given.data(), type.bytes());
-  for (int64_t at = 0, count = unpacked ? type.elements() : 0; at < count; ++at) {
+  for (int64_t at = 0, count = unpacked ? type.elements() : Size(); at < count; ++at) {
     const int64_t value = given.get_int(at);
     if (code != "V1" && wrap_to(type.dtype, value) != value)
       throw InputError("it holds {}, which is not a value of {}", value, name_of(type.dtype));

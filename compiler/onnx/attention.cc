@@ -109,7 +109,7 @@ class Heads {
                            build_.dtype(q));
     };
     const int scores = times(build_.apply("matmul", {q, turned}),
-                             scale.value_or(1 / std::sqrt(build_.shape(q)[3])));
+                             scale.value_or(1 / std::sqrt(int64_t{build_.shape(q)[3]})));
     const int capped =
         cap > 0 ? times(build_.apply("tanh", {times(scores, 1 / cap)}), cap) : scores;
     int bias = mask_;
@@ -223,7 +223,7 @@ void add_padding_mask(const NodeView& node, GraphBuilder& build, Heads& heads, i
       kept = build.apply("logical_and", {kept, build.apply("greater_equal", {keys, part(batch)})});
   } else if (shape.size() == 2 || shape.size() == 3) {
     const int rows =
-        build.reshape(mask, {shape[0], 1, shape.size() == 3 ? shape[1] : 1, shape.back()});
+        build.reshape(mask, {shape[0], 1, shape.size() == 3 ? shape[1] : Size(1), shape.back()});
     kept = build.apply("greater", {rows, build.scalar(build.dtype(mask), 0)});
   } else {
     build.refuse("the mask {} is not supported", to_string(build.type(mask)));

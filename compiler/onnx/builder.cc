@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/base/error.h"
+#include "compiler/onnx/size_arithmetic.h"
 #include "compiler/operators/builder.h"
 #include "compiler/operators/rounding.h"
 #include "compiler/reference/evaluate.h"
@@ -20,7 +21,7 @@ bool is_cheap(const Definition& definition) {
   double total = 0;
   for (const Kernel& kernel : definition.kernels) {
     double points = 1;
-    for (const Axis& axis : kernel.axes) points *= static_cast<double>(axis.extent);
+    for (const Axis& axis : kernel.axes) points *= static_cast<double>(axis.extent.most());
     total += points;
   }
   return total <= kMaxEvaluatedPoints;
@@ -70,6 +71,15 @@ std::optional<Tensor> GraphBuilder::known(int value) const {
   const auto found = unrounded_.find(value);
   return found == unrounded_.end() ? graph_.values[value].data
                                    : rounded_to(dtype(value), found->second);
+}
+
+std::optional<Shape> GraphBuilder::sizes_in(int value) const {
+  if (const auto found = sizes_.find(value); found != sizes_.end()) return found->second;
+  const std::optional<Tensor> data = is_float(dtype(value)) ? std::nullopt : known(value);
+  if (!data || type(value).elements() > kMostSizes) return std::nullopt;
+  Shape elements(type(value).elements());
+  for (size_t at = 0; at < elements.size(); ++at) elements[at] = data->get_int(at);
+  return elements;
 }
 
 DType GraphBuilder::supported(OnnxElement element, std::string_view subject) const {
@@ -122,18 +132,39 @@ Tensor GraphBuilder::table(TensorType type) {
   return Tensor(std::move(type));
 }
 
-int GraphBuilder::integers(const std::vector<int64_t>& values) {
-  Tensor data = table({DType::i64, {std::ssize(values)}});
-  for (size_t i = 0; i < values.size(); ++i) data.set_int(i, values[i]);
+int GraphBuilder::sizes(const TensorType& type, const Shape& elements) {
+  if (!varies(elements)) {
+    Tensor data = table(type);
+    for (size_t at = 0; at < elements.size(); ++at) data.set_int(at, elements[at]);
+    return constant(data);
+  }
+  int value = add_sizes(graph_, type, elements);
+  graph_.nodes.back().place = place_;
+  if (shape(value) != type.shape) value = add_node("reshape", {value}, {{"shape", type.shape}})[0];
+  sizes_[value] = elements;
+  return value;
+}
+
+int GraphBuilder::integers(const Shape& values) {
+  return sizes({DType::i64, {std::ssize(values)}}, values);
+}
+
+int GraphBuilder::ramp(DType type, const Size& count, const Size& start, const Size& step) {
+  if (count == 0) return empty({type, {0}});
+  if (varies({count, start, step})) {
+    const int value = add_ramp(graph_, type, count, start, step);
+    graph_.nodes.back().place = place_;
+    return value;
+  }
+  Tensor data = table({type, {count}});
+  for (int64_t at = 0, end = count; at < end; ++at) data.set_int(at, start + at * step);
   return constant(data);
 }
 
-int GraphBuilder::own_index(int value, int64_t axis, int64_t stride) {
+int GraphBuilder::own_index(int value, int64_t axis, const Size& stride) {
   Shape upright(rank(value) - axis, 1);
   upright[0] = shape(value)[axis];
-  Tensor offsets = table({DType::i64, upright});
-  for (int64_t i = 0; i < upright[0]; ++i) offsets.set_int(i, i * stride);
-  return constant(offsets);
+  return reshape(ramp(DType::i64, upright[0], 0, stride), upright);
 }
 
 int GraphBuilder::sequence(std::vector<int> items) {
@@ -191,14 +222,16 @@ std::vector<int> GraphBuilder::apply_all(std::string op, std::vector<int> inputs
     const Operator& found = *find_operator(op);
     if (found.is(Trait::elementwise)) return {empty_result(found, inputs, attributes)};
   }
-  std::vector<int> results = add_node(std::move(op), std::move(inputs), std::move(attributes));
-  evaluate_last_node();
-  return results;
+  const bool on_sizes =
+      std::ranges::any_of(inputs, [&](int input) { return sizes_.contains(input); });
+  add_node(std::move(op), std::move(inputs), std::move(attributes));
+  return on_sizes ? evaluate_last_node_on_sizes() : evaluate_last_node();
 }
 
 int GraphBuilder::apply_to_indices(std::string op, std::vector<int> inputs, int indices,
                                    const Shape& extents, Attributes attributes) {
-  if (at_hand(indices)) return apply(std::move(op), std::move(inputs), std::move(attributes));
+  if (at_hand(indices) || sizes_.contains(indices))
+    return apply(std::move(op), std::move(inputs), std::move(attributes));
   Node node{std::move(op), std::move(inputs), std::move(attributes)};
   node.range_error =
       fmt::format("{}: an index is outside the extent{}", place_,
@@ -207,12 +240,16 @@ int GraphBuilder::apply_to_indices(std::string op, std::vector<int> inputs, int 
 }
 
 void GraphBuilder::check_indices(int indices, const Shape& extents) const {
-  const std::optional<Tensor> data = at_hand(indices);
-  for (int64_t i = 0, count = data ? data->type().elements() : 0; i < count; ++i) {
-    const int64_t index = data->get_int(i);
-    const int64_t extent = extents[i % extents.size()];
+  const auto check = [&](const Size& index, size_t position) {
+    const Size& extent = extents[position % extents.size()];
     if (index < -extent || index >= extent)
       refuse("index {} is outside the extent {}", index, extent);
+  };
+  if (const std::optional<Tensor> data = at_hand(indices)) {
+    for (int64_t at = 0, count = data->type().elements(); at < count; ++at)
+      check(data->get_int(at), at);
+  } else if (sizes_.contains(indices)) {
+    for (size_t at = 0; const Size& index : sizes_.at(indices)) check(index, at++);
   }
 }
 
@@ -223,29 +260,48 @@ int GraphBuilder::wrapped_indices(int indices, const Shape& extents) {
   return apply_to_indices("mod", {cast(indices, DType::i64), moduli}, indices, extents);
 }
 
-void GraphBuilder::evaluate_last_node() {
+std::vector<int> GraphBuilder::evaluate_last_node_on_sizes() {
+  const Node node = graph_.nodes.back();
+  std::vector<Shape> operands;
+  for (const int value : node.inputs) {
+    if (value < 0) continue;
+    std::optional<Shape> elements = sizes_in(value);
+    if (!elements) return node.outputs;
+    operands.push_back(*std::move(elements));
+  }
+  const auto results = evaluate_sizes(definition_of(node), std::move(operands));
+  if (!results) return node.outputs;
+  graph_.nodes.pop_back();
+  std::vector<int> values;
+  for (const Shape& elements : *results)
+    values.push_back(sizes(type(node.outputs[values.size()]), elements));
+  return values;
+}
+
+std::vector<int> GraphBuilder::evaluate_last_node() {
   const Node& node = graph_.nodes.back();
   std::vector<Tensor> operands;
   std::vector<int> wide;
   for (int value : node.inputs) {
     if (value < 0) continue;
     const std::optional<Tensor> data = known(value);
-    if (!data) return;
+    if (!data) return node.outputs;
     if (unrounded_.contains(value)) wide.push_back(static_cast<int>(operands.size()));
     operands.push_back(unrounded_.contains(value) ? unrounded_.at(value) : *data);
   }
   const Definition& plain = definition_of(node);
-  if (!is_cheap(plain)) return;
+  if (!is_cheap(plain) || depends_on_dimensions(node)) return node.outputs;
   const std::vector<int> buffers = plain.results();
   for (const int buffer : buffers) {
     if (is_narrow(plain.buffers[buffer].type.dtype)) wide.push_back(buffer);
   }
   const Definition definition = keep_wide(plain, wide);
   const std::vector<Evaluated> results = evaluate(definition, operands);
-  const std::vector<int> outputs = node.outputs;
+  std::vector<int> outputs = node.outputs;
   graph_.nodes.pop_back();
   for (size_t i = 0; i < results.size(); ++i)
     set_known(outputs[i], to_tensor(definition.buffers[buffers[i]].type, results[i]));
+  return outputs;
 }
 
 // `data` is f32 for a narrow float, which becomes a `demote` of it unless it is exact.
@@ -300,7 +356,7 @@ int GraphBuilder::expand(int value, const Shape& shape) {
   return apply("expand", {value}, {{"shape", shape}});
 }
 
-int GraphBuilder::slice(int value, int64_t axis, int64_t start, int64_t count) {
+int GraphBuilder::slice(int value, int64_t axis, const Size& start, const Size& count) {
   TensorType result = type(value);
   if (result.shape[axis] == count) return value;
   result.shape[axis] = count;

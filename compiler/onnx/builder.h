@@ -31,7 +31,9 @@ class GraphBuilder {
   std::string described(int value) const;
   // The data of a constant that is not large.
   std::optional<Tensor> known(int value) const;
-  // The same for a large one too, if the model came with it.
+  // The elements of a small integer tensor that follows from shapes and constants alone.
+  std::optional<Shape> sizes_in(int value) const;
+  // The same as `known` for a large one too, if the model came with it.
   std::optional<Tensor> at_hand(int value) const { return graph_.values[value].data; }
   // Refuses a type that opsmith lacks. `subject` says what has that type.
   DType supported(OnnxElement element, std::string_view subject) const;
@@ -44,9 +46,11 @@ class GraphBuilder {
   // A zeroed tensor to fill and pass to `constant`. A model's tables are limited in total size.
   Tensor table(TensorType type);
   int scalar(DType type, double value) { return add_scalar(graph_, type, value); }
-  int integers(const std::vector<int64_t>& values);
+  int integers(const Shape& values);
   // Each element's own index along `axis` of `value`, times `stride`, shaped to broadcast with it.
-  int own_index(int value, int64_t axis, int64_t stride = 1);
+  int own_index(int value, int64_t axis, const Size& stride = 1);
+  // start, start + step and so on.
+  int ramp(DType type, const Size& count, const Size& start, const Size& step);
   int empty(TensorType type) { return constant(table(std::move(type))); }
 
   // A sequence of tensors is an empty value, which stands for its items.
@@ -82,7 +86,7 @@ class GraphBuilder {
   // `value` must broadcast to `shape`.
   int expand(int value, const Shape& shape);
   // `count` elements along `axis`, all of which must be inside.
-  int slice(int value, int64_t axis, int64_t start, int64_t count);
+  int slice(int value, int64_t axis, const Size& start, const Size& count);
 
  private:
   [[noreturn]] void fail(const std::string& reason) const;
@@ -90,7 +94,9 @@ class GraphBuilder {
   std::vector<int> add(Node node);
   int empty_result(const Operator& op, const std::vector<int>& inputs,
                    const Attributes& attributes);
-  void evaluate_last_node();
+  int sizes(const TensorType& type, const Shape& elements);
+  std::vector<int> evaluate_last_node();
+  std::vector<int> evaluate_last_node_on_sizes();
   void set_known(int value, const Tensor& data);
 
   Graph& graph_;
@@ -99,6 +105,8 @@ class GraphBuilder {
   bool reads_doubles_ = false;
   // In f32, the evaluated f16 and bf16 values that their own type cannot hold.
   std::map<int, Tensor> unrounded_;
+  // The values that `sizes` made.
+  std::map<int, Shape> sizes_;
   std::map<int, std::vector<int>> sequences_;
 };
 

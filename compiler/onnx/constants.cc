@@ -60,10 +60,27 @@ Results eye_like(const NodeView& node, GraphBuilder& build) {
       build.cast(build.apply("equal", {diagonal, build.integers({node.integer("k", 0)})}), type)};
 }
 
+int varying_range(const NodeView& node, GraphBuilder& build, DType type) {
+  Shape given;
+  for (const size_t position : {0, 1, 2}) {
+    const Integers numbers = node.integers_input(position);
+    if (numbers.size() != 1) build.refuse("start, limit and delta must be single numbers");
+    given.push_back(numbers[0]);
+  }
+  const int64_t delta = given[2];
+  if (delta == 0) build.refuse("delta must not be 0");
+  const Size span = delta > 0 ? given[1] - given[0] : given[0] - given[1];
+  return build.ramp(type, ceil_div(larger(span, 0), std::abs(delta)), given[0], delta);
+}
+
 Results range(const NodeView& node, GraphBuilder& build) {
   const OnnxElement stash{node.integer("stash_type", 1)};
   if (stash.dtype() != DType::f32) build.refuse("stash_type={} is not supported", stash.name());
   const DType type = build.dtype(node.input(0));
+  const auto varies_at = [&](size_t position) {
+    return varies(build.sizes_in(node.input(position)).value_or(Shape()));
+  };
+  if (varies_at(0) || varies_at(1) || varies_at(2)) return {varying_range(node, build, type)};
   // A long double holds every i64 exactly.
   const auto number = [&](size_t position) -> long double {
     const Tensor data = node.constant_input(position);

@@ -176,7 +176,7 @@ Results split_to_sequence(const NodeView& node, GraphBuilder& build) {
   const int64_t extent = build.shape(x)[axis];
   Integers sizes = node.has_input(1) ? node.integers_input(1) : Integers{1};
   if (!node.has_input(1) || build.rank(node.input(1)) == 0) {
-    const int64_t size = std::min(sizes[0], std::max<int64_t>(extent, 1));
+    const int64_t size = std::min<int64_t>(sizes[0], std::max<int64_t>(extent, 1));
     if (size < 1) build.refuse("split must be positive");
     check_steps(build, ceil_div(extent, size));
     sizes.assign(extent / size, size);

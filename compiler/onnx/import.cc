@@ -32,7 +32,7 @@ class Importer {
  public:
   Importer(const OnnxModel& model, Graph& graph) : model_(model), graph_(graph), build_(graph) {}
 
-  void run(const std::map<std::string, int64_t>& dims, const std::map<std::string, Shape>& shapes) {
+  void run(const NamedSizes& dims, const std::map<std::string, Shape>& shapes) {
     std::optional<std::vector<Shape>> bound;
     attempt("", [&] { bound = input_shapes(model_.inputs, dims, shapes); });
     for (size_t i = 0; i < model_.inputs.size(); ++i) {
@@ -53,7 +53,9 @@ class Importer {
     try {
       step();
     } catch (const InputError& error) {
-      refusals_.emplace_back(error.what());
+      // A size that cannot vary does not know its node.
+      const bool is_placed = std::string_view(error.what()).starts_with(build_.place());
+      refusals_.push_back(is_placed ? error.what() : build_.place() + ": " + error.what());
     } catch (const Abandoned&) {
       return;
     }
@@ -230,13 +232,14 @@ class Importer {
 
 }  // namespace
 
-void import_onnx(const OnnxModel& model, const std::map<std::string, int64_t>& dims,
+void import_onnx(const OnnxModel& model, const NamedSizes& dims,
                  const std::map<std::string, Shape>& shapes, Graph& graph) {
   if (model.outputs.empty()) throw InputError("the model has no outputs");
   if (model.opset > kNewestOpset) {
     graph.notices.push_back(
         fmt::format("the model has opset {}, and is read as opset {}", model.opset, kNewestOpset));
   }
+  graph.dimensions = dimensions_of(dims);
   Importer(model, graph).run(dims, shapes);
   remove_unused(graph);
 }

@@ -6,6 +6,7 @@
 
 #include "compiler/base/arithmetic.h"
 #include "compiler/onnx/translation.h"
+#include "compiler/operators/stretch.h"
 
 namespace opsmith {
 namespace {
@@ -15,16 +16,6 @@ Integers axes_input(const NodeView& node, size_t position, size_t count, int64_t
   Integers first(count);
   std::iota(first.begin(), first.end(), 0);
   return node.axes(node.has_input(position) ? node.integers_input(position) : first, rank);
-}
-
-// Exporters write the int64 limits for "to the end", so nothing may be added to a bound unclamped.
-int64_t slice_length(int64_t start, int64_t end, int64_t step, int64_t extent) {
-  if (extent == 0) return 0;
-  const int64_t last = step > 0 ? extent : extent - 1;
-  start = std::clamp<int64_t>(start < 0 ? start + extent : start, 0, last);
-  end = std::clamp<int64_t>(end < 0 ? end + extent : end, step > 0 ? 0 : -1, last);
-  const int64_t distance = std::max<int64_t>(step > 0 ? end - start : start - end, 0);
-  return ceil_div(distance, std::abs(std::clamp(step, -extent, extent)));
 }
 
 Results slice(const NodeView& node, GraphBuilder& build) {
@@ -42,7 +33,7 @@ Results slice(const NodeView& node, GraphBuilder& build) {
   for (size_t i = 0; i < axes.size(); ++i) {
     if (steps[i] == 0) build.refuse("a step is 0");
     reverses |= steps[i] < 0;
-    result.shape[axes[i]] = slice_length(starts[i], ends[i], steps[i], result.shape[axes[i]]);
+    result.shape[axes[i]] = clamp_slice(starts[i], ends[i], steps[i], result.shape[axes[i]]).count;
   }
   if (result.elements() == 0) return {build.empty(result)};
   if (result == build.type(x) && !reverses) return {x};
@@ -68,7 +59,7 @@ Results gather_along_axis(const NodeView& node, GraphBuilder& build) {
   return {build.apply_to_indices("gather", {x, indices}, indices, extent, {{"axis", axis}})};
 }
 
-int add_own_index(GraphBuilder& build, int positions, int64_t axis, int64_t stride) {
+int add_own_index(GraphBuilder& build, int positions, int64_t axis, const Size& stride) {
   if (build.shape(positions)[axis] == 1) return positions;
   return build.apply("add", {positions, build.own_index(positions, axis, stride)});
 }
@@ -163,7 +154,7 @@ Results scatter_elements(const NodeView& node, GraphBuilder& build) {
 Results scatter_nd(const NodeView& node, GraphBuilder& build) {
   const Shape shape = build.shape(node.input(0));
   Shape updates = build.shape(integer_indices(node, build));
-  const int64_t depth = updates.empty() ? 0 : updates.back();
+  const int64_t depth = updates.empty() ? Size() : updates.back();
   if (depth < 1 || depth > std::ssize(shape)) build.refuse("its indices do not fit its data");
   updates.pop_back();
   const int64_t count = element_count(updates);
@@ -298,21 +289,22 @@ Results pad(const NodeView& node, GraphBuilder& build) {
   if (given.size() != 2 * axes.size()) {
     build.refuse("it needs {} pads, and has {}", 2 * axes.size(), given.size());
   }
-  if (std::ranges::any_of(given, [](int64_t pad) { return !std::in_range<int32_t>(pad); })) {
+  if (std::ranges::any_of(given, [](const Size& pad) {
+        return pad.least() < INT32_MIN || pad.most() > INT32_MAX;
+      })) {
     build.refuse("the pads {} are too large", to_string(given));
   }
   Shape result = build.shape(x);
   Integers pads(2 * rank);
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t axis = axes[i];
-    const int64_t before = given[i];
-    const int64_t after = given[i + axes.size()];
-    const int64_t start = std::max<int64_t>(-before, 0);
-    const int64_t end = result[axis] + std::min<int64_t>(after, 0);
-    x = build.slice(x, axis, start, std::max<int64_t>(end - start, 0));
+    const Size& before = given[i];
+    const Size& after = given[i + axes.size()];
+    const Size start = larger(-before, 0);
+    x = build.slice(x, axis, start, larger(result[axis] + smaller(after, 0) - start, 0));
     result[axis] += before + after;
-    pads[axis] = std::max<int64_t>(before, 0);
-    pads[axis + rank] = std::max<int64_t>(after, 0);
+    pads[axis] = larger(before, 0);
+    pads[axis + rank] = larger(after, 0);
   }
   if (result == build.shape(x)) return {x};
   if (mode != "constant") return {pad_with_copies(build, x, pads, mode)};

@@ -6,11 +6,12 @@
 #include <set>
 
 #include "compiler/base/error.h"
+#include "compiler/language/constants.h"
 
 namespace opsmith {
 namespace {
 
-using Symbols = std::map<std::string, int64_t>;
+using Symbols = NamedSizes;
 
 // Some exporters name every unknown dimension "?", which relates none of them to another.
 bool is_unnamed(const std::string& symbol) { return symbol.empty() || symbol == "?"; }
@@ -34,7 +35,7 @@ void check_names(const std::vector<OnnxPort>& inputs, const Symbols& dims,
       throw InputError("--dim {}: no input has that symbolic dimension; the model has {}", name,
                        listing(symbols));
     }
-    if (extent < 0) throw InputError("--dim {}={}: it must not be negative", name, extent);
+    if (extent.least() < 0) throw InputError("--dim {}={}: it must not be negative", name, extent);
   }
   for (const auto& [name, shape] : shapes) {
     if (!names.contains(name)) {
@@ -52,11 +53,22 @@ void bind_symbols(const OnnxPort& input, const Shape& shape, Symbols& symbols) {
   for (size_t axis = 0; input.shape && axis < shape.size(); ++axis) {
     const std::string& symbol = (*input.shape)[axis].symbol;
     if (is_unnamed(symbol)) continue;
-    const int64_t bound = symbols.emplace(symbol, shape[axis]).first->second;
+    const Size bound = symbols.emplace(symbol, shape[axis]).first->second;
     if (bound != shape[axis]) {
       throw InputError("--shape {}: it makes '{}' {}, which is already bound to {}", input.name,
                        symbol, shape[axis], bound);
     }
+  }
+}
+
+// Exporters name a dimension after its value, as in "past + T".
+std::optional<Size> arithmetic_in(std::string symbol, const Symbols& symbols) {
+  for (size_t at = 0; (at = symbol.find("//", at)) != std::string::npos;) symbol.erase(at, 1);
+  try {
+    const Size size = evaluate_size("", symbol, symbols);
+    return size.least() >= 0 ? std::optional(size) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
   }
 }
 
@@ -69,7 +81,11 @@ Shape resolve(const OnnxPort& input, const Symbols& symbols, std::vector<std::st
   Shape shape;
   for (const auto& [extent, symbol] : *input.shape) {
     if (extent || symbols.contains(symbol)) {
-      shape.push_back(extent ? *extent : symbols.at(symbol));
+      shape.push_back(extent ? Size(*extent) : symbols.at(symbol));
+      continue;
+    }
+    if (const std::optional<Size> size = arithmetic_in(symbol, symbols)) {
+      shape.push_back(*size);
       continue;
     }
     const std::string remedy =
@@ -85,8 +101,8 @@ Shape resolve(const OnnxPort& input, const Symbols& symbols, std::vector<std::st
 }  // namespace
 
 bool fits(const Shape& shape, const OnnxPort& port) {
-  const auto agrees = [](int64_t extent, const OnnxDimension& dimension) {
-    return dimension.extent.value_or(extent) == extent;
+  const auto agrees = [](const Size& extent, const OnnxDimension& dimension) {
+    return !dimension.extent || *dimension.extent == extent;
   };
   return !port.shape || std::ranges::equal(shape, *port.shape, agrees);
 }

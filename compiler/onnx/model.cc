@@ -212,7 +212,7 @@ std::optional<Attribute> plain_value(const onnx::AttributeProto& attribute) {
     case onnx::AttributeProto::STRING:
       return attribute.s();
     case onnx::AttributeProto::INTS:
-      return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
+      return Shape(attribute.ints().begin(), attribute.ints().end());
     case onnx::AttributeProto::FLOATS: {
       std::vector<double> values;
       for (float value : attribute.floats()) values.push_back(widen(value));
@@ -333,15 +333,17 @@ std::string OnnxElement::name() const {
 
 bool is_large(const TensorType& type) {
   const bool integer_vector = !is_float(type.dtype) && type.shape.size() == 1;
-  return type.elements() > kMaxSmallElements && type.dtype != DType::i64 && !integer_vector;
+  return type.elements().most() > kMaxSmallElements && type.dtype != DType::i64 && !integer_vector;
 }
 
 void check_limits(const Shape& shape, std::string_view subject) {
   require(shape.size() <= kMaxRank, "{} has {} axes, and the limit is {}", subject, shape.size(),
           kMaxRank);
   int64_t count = 1;
-  for (int64_t extent : shape) {
-    if (extent < 0) throw InputError("{} has a negative extent: {}", subject, to_string(shape));
+  for (const Size& size : shape) {
+    const int64_t extent = size.most();
+    if (size.least() < 0)
+      throw InputError("{} has a negative extent: {}", subject, to_string(shape));
     if (extent > kMaxElements / count) {
       throw InputError("{} has the shape {}, past the limit of {} elements", subject,
                        to_string(shape), kMaxElements);

@@ -62,7 +62,7 @@ Quantized quantized_input(const NodeView& node, size_t first) {
 int flattened(GraphBuilder& build, int value, const Shape& per_entry) {
   if (value < 0) return value;
   Shape shape = build.shape(value);
-  const int64_t count = element_count(shape);
+  const Size count = element_count(shape);
   if (count == 1) return build.reshape(value, {});
   while (shape.size() > per_entry.size() && shape[0] == 1) shape.erase(shape.begin());
   if (shape != per_entry && shape != Shape{element_count(per_entry)}) {

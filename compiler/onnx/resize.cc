@@ -45,6 +45,8 @@ struct ResizedAxis {
   double denominator = 1;
   double roi_start = 0;
   double roi_end = 1;
+  // If this varies, `from` and `to` are at its most, and the scale is whole.
+  Size extent = from;
 
   double scale() const { return numerator / denominator; }
   // Rounded to f32, as a given scale was: 3 / 0.6f is then 5, and not just below it.
@@ -66,9 +68,12 @@ std::vector<double> numbers_input(const NodeView& node, const GraphBuilder& buil
   return values;
 }
 
+std::string policy_of(const NodeView& node) {
+  return node.word("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+}
+
 void keep_aspect_ratio(const NodeView& node, std::vector<ResizedAxis>& axes) {
-  const std::string policy =
-      node.word("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  const std::string policy = policy_of(node);
   if (policy == "stretch" || axes.empty()) return;
   const ResizedAxis common = policy == "not_larger"
                                  ? std::ranges::min(axes, {}, &ResizedAxis::scale)
@@ -92,15 +97,32 @@ std::vector<ResizedAxis> resized_axes(const NodeView& node, const GraphBuilder& 
   const bool by_size = is_given(3);
   if (by_size == is_given(2)) build.refuse("it needs either scales or sizes");
   const char* name = by_size ? "sizes" : "scales";
-  const std::vector<double> given = numbers_input(node, build, by_size ? 3 : 2, name, named.size());
+  const Integers sizes = by_size && varies(shape) ? node.integers_input(3) : Integers();
+  std::vector<double> given;
+  for (const Size& size : sizes) given.push_back(static_cast<double>(size.most()));
+  if (sizes.size() != named.size())
+    given = numbers_input(node, build, by_size ? 3 : 2, name, named.size());
 
   std::vector<ResizedAxis> axes;
   for (size_t i = 0; i < named.size(); ++i) {
     if (given[i] <= 0) build.refuse("{} must be positive", name);
-    const int64_t from = shape[named[i]];
+    const Size& extent = shape[named[i]];
+    const int64_t from = extent.most();
     const double to = by_size ? given[i] : round_to(DType::f32, from * given[i]);
-    axes.push_back({named[i], from, saturate_to(DType::i64, to), given[i],
-                    by_size ? static_cast<double>(from) : 1});
+    const ResizedAxis& axis =
+        axes.emplace_back(ResizedAxis{named[i], from, saturate_to(DType::i64, to), given[i],
+                                      by_size ? static_cast<double>(from) : 1, 0, 1, extent});
+    if (!extent.varies() && (sizes.empty() || !sizes[i].varies())) continue;
+    const bool is_whole =
+        by_size ? sizes[i] == extent * (axis.to / from) : given[i] == std::floor(given[i]);
+    const bool looks_at_the_end = method.coordinates == "align_corners" || method.exclude_outside;
+    if (!is_whole || method.crops() || (by_size && policy_of(node) != "stretch") ||
+        (looks_at_the_end && axis.scale() != 1)) {
+      build.refuse(
+          "axis {} can vary only if it grows by a whole factor, without align_corners, "
+          "exclude_outside, a crop or an aspect ratio",
+          named[i]);
+    }
   }
   if (by_size) keep_aspect_ratio(node, axes);
   if (method.crops()) {
@@ -155,13 +177,29 @@ int along(GraphBuilder& build, int table, int x, int64_t axis) {
   return build.reshape(table, shape);
 }
 
+// As much of a table as a call needs.
+int for_results(GraphBuilder& build, const Tensor& table, const ResizedAxis& axis) {
+  const int whole = build.constant(table);
+  if (!axis.extent.varies()) return whole;
+  return build.slice(whole, build.rank(whole) - 1, 0, axis.extent * (axis.to / axis.from));
+}
+
+int pick(GraphBuilder& build, int x, const Tensor& sources, const ResizedAxis& axis) {
+  int positions = for_results(build, sources, axis);
+  if (axis.extent.varies()) {
+    positions =
+        build.apply("min", {positions, build.cast(build.integers({axis.extent - 1}), DType::i32)});
+  }
+  return build.apply("gather", {x, positions}, {{"axis", axis.axis}});
+}
+
 int pick_nearest(GraphBuilder& build, int x, const Method& method, const ResizedAxis& axis) {
   Tensor sources = build.table({DType::i32, {axis.to}});
   for (int64_t i = 0; i < axis.to; ++i) {
     const double coordinate = source_coordinate(method, axis, i);
     sources.set_int(i, clamped(axis, nearest(method.nearest_mode, coordinate)));
   }
-  return build.apply("gather", {x, build.constant(sources)}, {{"axis", axis.axis}});
+  return pick(build, x, sources, axis);
 }
 
 // Both are [taps, result positions].
@@ -196,8 +234,9 @@ Taps tabulate_taps(GraphBuilder& build, const Method& method, const ResizedAxis&
 int interpolate(GraphBuilder& build, int x, const Method& method, const ResizedAxis& axis) {
   const Taps taps = tabulate_taps(build, method, axis);
   const auto weighted = [&](const Tensor& sources, const Tensor& weights) {
-    const int picked = build.apply("gather", {x, build.constant(sources)}, {{"axis", axis.axis}});
-    return build.apply("mul", {picked, along(build, build.constant(weights), x, axis.axis)});
+    const int picked = pick(build, x, sources, axis);
+    return build.apply("mul",
+                       {picked, along(build, for_results(build, weights, axis), x, axis.axis)});
   };
   const int64_t count = taps.sources.type().shape[0];
   if (count > kMaxChainedTaps) {

@@ -21,8 +21,8 @@ Results reshape(const NodeView& node, GraphBuilder& build) {
   if (const auto inferred = std::ranges::find(shape, -1); inferred != shape.end()) {
     *inferred = 1;
     check_limits(shape, node.source().place + ": the result");
-    const int64_t others = element_count(shape);
-    if (others == 0 || from.elements() % others != 0) {
+    const Size others = element_count(shape);
+    if (!from.elements().over(others)) {
       build.refuse("cannot reshape {} to {}", to_string(from), to_string(given));
     }
     *inferred = from.elements() / others;
@@ -43,6 +43,10 @@ Results squeeze(const NodeView& node, GraphBuilder& build) {
   Shape shape = build.shape(node.input(0));
   const Integers axes =
       node.axes(node.attribute_or_input("axes").value_or(Integers{}), std::ssize(shape));
+  for (const Size& extent : shape) {
+    if (axes.empty() && extent.varies() && extent.least() <= 1)
+      build.refuse("it needs axes, because {} is 1 in only a part of its range", extent);
+  }
   for (int64_t axis : axes) {
     if (shape[axis] != 1) build.refuse("axis {} has extent {}, not 1", axis, shape[axis]);
     shape[axis] = -1;
@@ -70,7 +74,7 @@ Results transpose(const NodeView& node, GraphBuilder& build) {
   std::iota(reversed.rbegin(), reversed.rend(), 0);
   Shape shape = node.axes(node.integers("perm", reversed), build.rank(x));
   if (shape.size() != reversed.size()) build.refuse("perm must have {} entries", reversed.size());
-  for (int64_t& entry : shape) entry = build.shape(x)[entry];
+  for (Size& entry : shape) entry = build.shape(x)[entry];
   return {build.reshape(x, shape)};
 }
 
@@ -80,7 +84,7 @@ Results expand(const NodeView& node, GraphBuilder& build) {
   Shape shape = given;
   if (shape.size() < from.size()) shape.insert(shape.begin(), from.size() - shape.size(), 1);
   auto extent = shape.end() - std::ssize(from);
-  for (int64_t has : from) {
+  for (const Size& has : from) {
     if (*extent == 1) *extent = has;
     if (*extent++ != has && has != 1) {
       build.refuse("{} does not broadcast with {}", to_string(from), to_string(given));
@@ -96,8 +100,8 @@ Results tile(const NodeView& node, GraphBuilder& build) {
   for (int64_t axis = 0; axis < std::ssize(repeats); ++axis) {
     if (repeats[axis] == 1) continue;
     Shape shape = build.shape(result);
-    const int64_t outer = element_count({shape.begin(), shape.begin() + axis});
-    const int64_t inner = element_count({shape.begin() + axis, shape.end()});
+    const Size outer = element_count({shape.begin(), shape.begin() + axis});
+    const Size inner = element_count({shape.begin() + axis, shape.end()});
     result = build.expand(build.reshape(result, {outer, 1, inner}), {outer, repeats[axis], inner});
     shape[axis] *= repeats[axis];
     result = build.reshape(result, shape);
@@ -128,7 +132,7 @@ Results concat(const NodeView& node, GraphBuilder& build) {
   return {build.apply("concat", parts, {{"axis", axis}})};
 }
 
-Integers equal_parts(const NodeView& node, const GraphBuilder& build, int64_t extent) {
+Integers equal_parts(const NodeView& node, const GraphBuilder& build, const Size& extent) {
   const int64_t count = std::ssize(node.source().outputs);
   if (node.integer("num_outputs", count) != count) {
     build.refuse("num_outputs differs from its {} outputs", count);
@@ -144,19 +148,21 @@ Integers equal_parts(const NodeView& node, const GraphBuilder& build, int64_t ex
 Results split(const NodeView& node, GraphBuilder& build) {
   const int x = node.input(0);
   const int64_t axis = node.axis(node.integer("axis", 0), build.rank(x));
-  const int64_t extent = build.shape(x)[axis];
+  const Size extent = build.shape(x)[axis];
   const std::optional<Integers> given = node.attribute_or_input("split");
   if (given && node.has("num_outputs")) build.refuse("it has both split and num_outputs");
   const Integers sizes = given ? *given : equal_parts(node, build, extent);
   if (sizes.size() != node.source().outputs.size() ||
-      std::ranges::any_of(sizes, [&](int64_t size) { return size < 0 || size > extent; }) ||
+      std::ranges::any_of(
+          sizes,
+          [&](const Size& size) { return size.least() < 0 || size.most() > extent.most(); }) ||
       std::reduce(sizes.begin(), sizes.end()) != extent) {
     build.refuse("cannot split {} into {} outputs of sizes {}", extent,
                  node.source().outputs.size(), to_string(sizes));
   }
   Results parts;
-  int64_t start = 0;
-  for (int64_t size : sizes) {
+  Size start;
+  for (const Size& size : sizes) {
     parts.push_back(build.slice(x, axis, start, size));
     start += size;
   }
@@ -183,12 +189,12 @@ Results depth_to_space(const NodeView& node, GraphBuilder& build) {
 Results space_to_depth(const NodeView& node, GraphBuilder& build) {
   const Shape from = build.shape(node.input(0));
   const int64_t block = node.integer("blocksize");
-  if (from.size() != 4 || block < 1 || block > from[2] || from[2] % block != 0 ||
+  if (from.size() != 4 || block < 1 || block > from[2].most() || from[2] % block != 0 ||
       from[3] % block != 0) {
     build.refuse("blocksize={} does not fit the input {}", block, to_string(from));
   }
-  const int64_t height = from[2] / block;
-  const int64_t width = from[3] / block;
+  const Size height = from[2] / block;
+  const Size width = from[3] / block;
   const int blocks = build.reshape(node.input(0), {from[0], from[1], height, block, width, block});
   const bool depth_last = node.word("mode", {"DCR", "CRD"}) == "DCR";
   const Integers order = depth_last ? Integers{0, 3, 5, 1, 2, 4} : Integers{0, 1, 3, 5, 2, 4};

@@ -82,7 +82,7 @@ int rows_of(GraphBuilder& build, int table, int indices) {
   if (build.rank(table) != 2) build.refuse("{} is not a matrix", to_string(build.type(table)));
   const int64_t rows = build.shape(table)[0];
   const std::optional<Tensor> data = build.at_hand(indices);
-  for (int64_t i = 0, count = data ? data->type().elements() : 0; i < count; ++i) {
+  for (int64_t i = 0, count = data ? data->type().elements() : Size(); i < count; ++i) {
     if (!(data->get(i) >= 0 && data->get(i) < static_cast<double>(rows)))
       build.refuse("index {} is outside the extent {}", data->get(i), rows);
   }
@@ -107,7 +107,7 @@ int rotate(const NodeView& node, GraphBuilder& build, int cos, int sin, int posi
     split = {shape[0], shape[1], shape[2] / width, width};
   if (split.size() != 4) build.refuse("{} does not split into heads", to_string(build.type(x)));
   const int64_t turned = node.integer("rotary_embedding_dim", 0);
-  const int64_t pairs = (turned != 0 ? turned : split[3]) / 2;
+  const int64_t pairs = (turned != 0 ? Size(turned) : split[3]) / 2;
   std::vector<int> operands = {build.reshape(x, split)};
   for (int angles : {cos, sin}) {
     if (positions >= 0) angles = rows_of(build, angles, positions);
@@ -148,7 +148,7 @@ Results runtime_rotary_embedding(const NodeView& node, GraphBuilder& build) {
   int positions = node.input(1);
   if (build.rank(positions) < 2 && build.type(positions).elements() == 1)
     positions = build.apply("add", {counting(build, shape[shape.size() - 2]), positions});
-  const int64_t width = node.integer("rotary_embedding_dim", 0) != 0 ? head_width(node, build)
+  const int64_t width = node.integer("rotary_embedding_dim", 0) != 0 ? Size(head_width(node, build))
                                                                      : 2 * build.shape(cos)[1];
   return {rotate(node, build, cos, node.input(3), positions, width)};
 }

@@ -27,6 +27,9 @@ Tensor NodeView::constant_input(size_t position) const {
   const int value = input(position);
   if (build_.is_empty(value)) return Tensor(build_.type(value));
   const std::optional<Tensor> data = build_.known(value);
+  if (const std::optional<Shape> sizes = data ? std::nullopt : build_.sizes_in(value))
+    build_.refuse("input '{}' cannot vary, but it is {}", source_.inputs[position],
+                  to_string(*sizes));
   if (!data) {
     build_.refuse("input '{}' must be known at import, from shapes and small constants alone",
                   source_.inputs[position]);
@@ -35,6 +38,8 @@ Tensor NodeView::constant_input(size_t position) const {
 }
 
 Integers NodeView::integers_input(size_t position) const {
+  const std::optional<Shape> sizes = build_.sizes_in(input(position));
+  if (sizes && build_.rank(input(position)) <= 1) return *sizes;
   const Tensor data = constant_input(position);
   if (is_float(data.type().dtype) || data.type().shape.size() > 1) {
     build_.refuse("input '{}' must be a list of integers, and is {}", source_.inputs[position],
@@ -63,7 +68,7 @@ T NodeView::get(const std::string& attribute, std::optional<T> fallback, const c
 }
 
 int64_t NodeView::integer(const std::string& attribute, std::optional<int64_t> fallback) const {
-  return get(attribute, fallback, "an integer");
+  return get<Size>(attribute, fallback, "an integer");
 }
 
 double NodeView::real(const std::string& attribute, std::optional<double> fallback) const {

@@ -6,7 +6,7 @@
 
 namespace opsmith {
 
-using Integers = std::vector<int64_t>;
+using Integers = Shape;
 // The value ids of a node's outputs, in order; -1 for one that cannot be computed.
 using Results = std::vector<int>;
 

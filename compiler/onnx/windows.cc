@@ -39,7 +39,7 @@ class Window {
   // Whether, along a dilated axis, rounding up takes the last window past the explicit padding.
   bool dilated_window_overhangs() const {
     for (size_t axis = 0; !pads_to_same() && axis < rank(); ++axis) {
-      const int64_t padded = input_[axis] + pads_[axis] + pads_[axis + rank()];
+      const Size padded = input_[axis] + pads_[axis] + pads_[axis + rank()];
       if (dilations_[axis] > 1 && (padded - covered(axis, 1)) % strides_[axis] != 0) return true;
     }
     return false;
@@ -49,8 +49,8 @@ class Window {
   Attributes forward_attributes() const {
     Integers pads = pads_;
     for (size_t axis = 0; pads_to_same() && axis < rank(); ++axis) {
-      const int64_t outputs = ceil_div(input_[axis], strides_[axis]);
-      share(std::max<int64_t>(covered(axis, outputs) - input_[axis], 0), axis, pads);
+      const Size outputs = ceil_div(input_[axis], strides_[axis]);
+      share(larger(covered(axis, outputs) - input_[axis], 0), axis, pads);
     }
     return attributes_with(pads);
   }
@@ -60,7 +60,7 @@ class Window {
     const Integers extra = list("output_padding", 0, Integers(rank()));
     Integers pads = pads_;
     for (size_t axis = 0; axis < rank(); ++axis) {
-      const int64_t wanted =
+      const Size wanted =
           node_.has("output_shape") ? list("output_shape", 1)[axis] : input_[axis] * strides_[axis];
       share(covered(axis, input_[axis]) + extra[axis] - wanted, axis, pads);
       if (node_.opset() < 11 && pads[axis] != pads[axis + rank()] && pads[axis + rank()] >= 0)
@@ -98,14 +98,14 @@ class Window {
   bool pads_to_same() const { return auto_pad_.starts_with("SAME"); }
 
   // The extent under that many consecutive windows.
-  int64_t covered(size_t axis, int64_t windows) const {
+  Size covered(size_t axis, const Size& windows) const {
     return (windows - 1) * strides_[axis] + (kernel_[axis] - 1) * dilations_[axis] + 1;
   }
 
   // An odd one goes at the end only for SAME_UPPER. A negative total, which lengthens a transposed
   // convolution's result, all goes at the end.
-  void share(int64_t total, size_t axis, Integers& pads) const {
-    pads[axis] = std::max<int64_t>(auto_pad_ == "SAME_UPPER" ? total / 2 : total - total / 2, 0);
+  void share(const Size& total, size_t axis, Integers& pads) const {
+    pads[axis] = larger(auto_pad_ == "SAME_UPPER" ? total / 2 : total - total / 2, 0);
     pads[axis + rank()] = total - pads[axis];
   }
 
@@ -184,7 +184,7 @@ Results causal_conv(const NodeView& node, GraphBuilder& build) {
   if (build.rank(x) != 3 || build.rank(weights) != 3 || !std::in_range<int32_t>(dilation))
     build.refuse("its input and weights must have three axes, and its dilation 32 bits");
   Shape history = build.shape(x);
-  const int64_t length = std::exchange(history[2], (build.shape(weights)[2] - 1) * dilation);
+  const Size length = std::exchange(history[2], (build.shape(weights)[2] - 1) * dilation);
   const int past =
       node.has_input(3) ? node.input(3) : build.expand(build.scalar(build.dtype(x), 0), history);
   if (build.shape(past) != history)

@@ -31,6 +31,8 @@ struct Scalar {
   }
 };
 
+bool is_fixed_number(const Syntax& syntax) { return is_number(syntax) && !syntax.integer.varies(); }
+
 // Gives an error from `make` the place of `syntax`.
 template <typename Make>
 auto at(const Syntax& syntax, const std::string& prefix, Make make) {
@@ -50,7 +52,7 @@ Expr as_type(const Scalar& value, DType type) {
     return follows ? cast(type, value.typed) : value.typed;
   }
   if (is_float(type)) {
-    if (is_number(syntax)) return constant(type, real_of(syntax));
+    if (is_fixed_number(syntax)) return constant(type, real_of(syntax));
     return cast(type, index_value(DType::f32, *value.index));
   }
   if (value.is_real()) {
@@ -78,14 +80,19 @@ std::optional<Index> linear(const std::string& function, const std::vector<Scala
   if (function == "neg") return a * -1;
   if (function == "add") return a + b;
   if (function == "sub") return a - b;
-  if (function == "mul" && a.is_constant()) return b * a.constant();
-  if (!b.is_constant()) return std::nullopt;
+  if (function == "mul" && a.terms().empty()) return b * a.constant();
+  if (!b.terms().empty()) return std::nullopt;
   if (function == "mul") return a * b.constant();
+  if (b.varies()) {
+    if (b.constant().least() < 0 || (function != "div" && function != "mod")) return std::nullopt;
+    return function == "div" ? a / b.constant() : a % b.constant();
+  }
   if (const int64_t bits = b.constant(); bits >= 0 && bits < 31) {
     if (function == "shift_left") return a * (int64_t{1} << bits);
     if (function == "shift_right") return a / (int64_t{1} << bits);
   }
-  if (function == "bitwise_and" && b.constant() >= 0 && std::has_single_bit(b.constant() + 1ULL))
+  if (function == "bitwise_and" && b.constant() >= 0 &&
+      std::has_single_bit<uint64_t>(b.constant() + 1))
     return a % (b.constant() + 1);
   if (function != "div" && function != "mod") return std::nullopt;
   require(b.constant() > 0, "an index may be divided only by a positive number");
@@ -117,7 +124,7 @@ class Translator {
   Scalar translate(const Syntax& syntax) {
     switch (syntax.kind) {
       case Kind::integer:
-        return {&syntax, nullptr, syntax.integer};
+        return {&syntax, nullptr, Index(syntax.integer)};
       case Kind::real:
         return {&syntax};
       case Kind::name: {
@@ -202,7 +209,7 @@ class Translator {
     std::vector<Expr> values;
     for (auto arg = args.begin(); arg != args.end(); ++arg) {
       const DType own = arg < first ? DType::boolean : type;
-      const bool is_literal = is_float(own) && is_number(*arg->syntax);
+      const bool is_literal = is_float(own) && is_fixed_number(*arg->syntax);
       values.push_back(is_literal ? operand_constant(own, real_of(*arg->syntax))
                                   : as_type(*arg, own));
     }
@@ -211,14 +218,18 @@ class Translator {
 
   static void prove_inside(const Operand& tensor, int axis, const Scalar& subscript) {
     const Range range = subscript.index ? subscript.index->range() : value_range(subscript.typed);
-    if (range.min >= 0 && range.max < tensor.shape[axis]) return;
+    if (subscript.index ? Bound{*subscript.index, tensor.shape[axis]}.always()
+                        : range.min >= 0 && range.max < tensor.shape[axis].least())
+      return;
     const Span& span = subscript.syntax->span;
     const std::string reach =
         range.min == range.max
             ? fmt::format("index {}", range.min)
             : fmt::format("index {}, which can reach {},",
                           span.source->text.substr(span.begin, span.end - span.begin),
-                          range.min < 0 ? range.min : range.max);
+                          range.min < 0     ? Size(range.min)
+                          : subscript.index ? subscript.index->highest()
+                                            : Size(range.max));
     fail_at(span,
             "{} is outside axis {} of '{}', whose extent is {}; indices start at "
             "0, and 'else' gives a value to reads that fall outside",
@@ -285,7 +296,7 @@ class Translator {
     collect_variables(syntax, used);
     const std::vector<Variable> outer = scope_;
     std::erase_if(scope_, [&](const Variable& variable) {
-      return !used.contains(variable.number) && variable.axis.extent > 1;
+      return !used.contains(variable.number) && variable.axis.extent != 1;
     });
     Axes spatial;
     Point here;

@@ -36,7 +36,7 @@ void define_attention(Builder& op) {
   op.works_in_blocks = true;
   const Operand &q = op[0], &k = op[1], &v = op[2], &mask = op[3];
   const bool causal = op.attributes.flag("causal");
-  const Expr scale = op.attributes.number("scale", 1 / std::sqrt(q.shape[kWidth]));
+  const Expr scale = op.attributes.number("scale", 1 / std::sqrt(int64_t{q.shape[kWidth]}));
   const Axes rows = {{"b", q.shape[kBatch]}, {"h", q.shape[kHead]}, {"i", q.shape[kToken]}};
   const Axis keys = {"j", k.shape[kToken]};
   const auto with = [&](const Axis& last) { return Axes{rows[0], rows[1], rows[2], last}; };

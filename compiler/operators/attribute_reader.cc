@@ -13,9 +13,9 @@ const Attribute& required(const Attributes& given, const std::string& name) {
   return given.at(name);
 }
 
-void require_within(const std::string& name, int64_t value, Range allowed) {
-  require(value >= allowed.min && value <= allowed.max, "{} is {}, but must be from {} to {}", name,
-          value, allowed.min, allowed.max);
+void require_within(const std::string& name, const Size& value, Range allowed) {
+  require(value.least() >= allowed.min && value.most() <= allowed.max,
+          "{} is {}, but must be from {} to {}", name, value, allowed.min, allowed.max);
 }
 
 // The double with the fewest digits that rounds to the same f32, so that ONNX's 1e-5f is 1e-5.
@@ -45,14 +45,14 @@ void AttributeReader::drop(const std::string& name) {
   std::erase_if(written_, [&](const std::string& text) { return text.starts_with(name + "="); });
 }
 
-int64_t AttributeReader::integer(const std::string& name, std::optional<int64_t> fallback,
-                                 Range allowed) {
+Size AttributeReader::integer(const std::string& name, std::optional<int64_t> fallback,
+                              Range allowed) {
   const Attribute value = has(name) || !fallback ? required(given_, name) : *fallback;
-  require(std::holds_alternative<int64_t>(value), "{} must be an integer, not {}", name,
+  require(std::holds_alternative<Size>(value), "{} must be an integer, not {}", name,
           to_string(value));
-  require_within(name, std::get<int64_t>(value), allowed);
+  require_within(name, std::get<Size>(value), allowed);
   record(name, value, fallback);
-  return std::get<int64_t>(value);
+  return std::get<Size>(value);
 }
 
 bool AttributeReader::flag(const std::string& name, bool fallback) {
@@ -81,7 +81,7 @@ Shape AttributeReader::axes(const std::string& name, int rank, const Shape& fall
 
 Expr AttributeReader::number(const std::string& name, double fallback, DType type) {
   const Attribute value = has(name) ? given_.at(name) : fallback;
-  const auto* whole = std::get_if<int64_t>(&value);
+  const auto* whole = std::get_if<Size>(&value);
   require(whole != nullptr || std::holds_alternative<double>(value), "{} must be a number, not {}",
           name, to_string(value));
   const double real = whole != nullptr ? static_cast<double>(*whole) : std::get<double>(value);
@@ -89,7 +89,7 @@ Expr AttributeReader::number(const std::string& name, double fallback, DType typ
     record(name, shortest_as_f32(real), shortest_as_f32(fallback));
     return constant(type, static_cast<float>(real));
   }
-  const int64_t integer = whole != nullptr ? *whole : saturate_to(type, real);
+  const int64_t integer = whole != nullptr ? int64_t{*whole} : saturate_to(type, real);
   require(wrap_to(type, integer) == integer && static_cast<double>(integer) == real,
           "{} is {}, which is not a value of {}", name, to_string(value), name_of(type));
   record(name, integer, static_cast<int64_t>(fallback));
@@ -119,7 +119,7 @@ std::string AttributeReader::text(const std::string& name) const {
 
 Shape AttributeReader::list(const std::string& name) const {
   const Attribute& value = required(given_, name);
-  if (const auto* one = std::get_if<int64_t>(&value)) return {*one};
+  if (const auto* one = std::get_if<Size>(&value)) return {*one};
   require(std::holds_alternative<Shape>(value), "{} must be integers, not {}", name,
           to_string(value));
   return std::get<Shape>(value);
@@ -128,9 +128,9 @@ Shape AttributeReader::list(const std::string& name) const {
 Shape AttributeReader::integers(const std::string& name, size_t count,
                                 std::optional<int64_t> fallback, Range allowed) {
   Shape values = has(name) || !fallback ? list(name) : Shape{*fallback};
-  if (values.size() == 1) values.assign(count, int64_t{values[0]});
+  if (values.size() == 1) values.assign(count, Size(values[0]));
   require(values.size() == count, "{} has {} entries, but needs {}", name, values.size(), count);
-  for (const int64_t value : values) require_within("an entry of " + name, value, allowed);
+  for (const Size& value : values) require_within("an entry of " + name, value, allowed);
   if (count > 0) {
     const bool uniform = std::count(values.begin(), values.end(), values[0]) == count;
     record(name, uniform ? Attribute(values[0]) : Attribute(values), fallback);

@@ -16,7 +16,7 @@ Shape extents_of(const Axes& axes) {
 // Checks the size before any index is made from it.
 Kernel kernel_over(const Axes& spatial, bool in_blocks) {
   double points = 1;
-  for (const Axis& axis : spatial) points *= static_cast<double>(axis.extent);
+  for (const Axis& axis : spatial) points *= static_cast<double>(axis.extent.most());
   if (!in_blocks || points > kMaxPoints) check_limits({DType::f32, extents_of(spatial)});
   Kernel kernel{.axes = spatial};
   for (int axis = 0; axis < spatial.size(); ++axis) kernel.store.push_back(kernel.variable(axis));
@@ -41,7 +41,7 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(b, a);
   Shape shape = a;
   for (size_t dim = 0; dim < b.size(); ++dim) {
-    int64_t& extent = shape[a.size() - b.size() + dim];
+    Size& extent = shape[a.size() - b.size() + dim];
     if (extent != b[dim] && extent != 1 && b[dim] != 1) return std::nullopt;
     if (extent == 1) extent = b[dim];
   }
@@ -90,11 +90,11 @@ Operand Builder::reduce(const std::string& name, const Axes& spatial, Reducer re
   Kernel kernel = kernel_over(spatial, works_in_blocks);
   kernel.reducer = reducer;
   Point taps;
-  auto points = static_cast<double>(element_count(extents_of(spatial)));
+  auto points = static_cast<double>(element_count(extents_of(spatial)).most());
   for (const Axis& axis : reducing) {
     kernel.axes.push_back({axis.name, axis.extent, true});
     taps.push_back(kernel.variable(static_cast<int>(kernel.axes.size()) - 1));
-    points *= static_cast<double>(axis.extent);
+    points *= static_cast<double>(axis.extent.most());
   }
   require(points <= kMaxPoints, "this takes {:.3g} steps; the limit is {:.3g}", points, kMaxPoints);
   // A reducing kernel has at least one reduction axis.
@@ -133,7 +133,7 @@ void require_shape(const Operand& operand, const Shape& shape) {
           to_string(shape));
 }
 
-void require_scalar_or_vector(const Operand& operand, int64_t length) {
+void require_scalar_or_vector(const Operand& operand, const Size& length) {
   if (element_count(operand.shape) != 1) require_shape(operand, {length});
 }
 

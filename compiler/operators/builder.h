@@ -21,6 +21,10 @@ inline bool is_8_bit(DType type) { return type == DType::i8 || type == DType::u8
 // Floats as f32, and 4-bit integers as 8-bit ones; other types as they are.
 Expr widened(const Expr& value);
 inline Expr real(double value) { return constant(DType::f32, value); }
+// A count as an f32.
+inline Expr real_count(const Size& count) {
+  return count.varies() ? cast(DType::f32, index_value(DType::i32, count)) : real(count.most());
+}
 
 // Reads the attributes of one application, and keeps their normal form. With no default, an
 // attribute is required.
@@ -29,7 +33,7 @@ class AttributeReader {
   explicit AttributeReader(Attributes given) : given_(std::move(given)) {}
 
   bool has(const std::string& name) const { return given_.contains(name); }
-  int64_t integer(const std::string& name, std::optional<int64_t> fallback, Range allowed);
+  Size integer(const std::string& name, std::optional<int64_t> fallback, Range allowed);
   bool flag(const std::string& name, bool fallback = false);
   int axis(const std::string& name, int rank, std::optional<int> fallback);
   // Distinct axes, in the order given.
@@ -117,7 +121,7 @@ void require_same_type(const Operand& a, const Operand& b);
 // Both pass an operand that is left out.
 void require_shape(const Operand& operand, const Shape& shape);
 // One element, or a vector of `length`.
-void require_scalar_or_vector(const Operand& operand, int64_t length);
+void require_scalar_or_vector(const Operand& operand, const Size& length);
 // Reads such an operand.
 Expr scalar_or_entry(const Operand& operand, const Index& position);
 

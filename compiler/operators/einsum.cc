@@ -76,13 +76,13 @@ class Einsum {
       require(labels.size() == operand.rank(), "{}, which does not fit '{}'", operand.described(),
               part);
       for (size_t axis = 0; axis < labels.size(); ++axis) {
-        int64_t& extent = extents_.try_emplace(labels[axis], 1).first->second;
-        const int64_t given = operand.shape[axis];
+        Size& extent = extents_.try_emplace(labels[axis], 1).first->second;
+        const Size& given = operand.shape[axis];
         require(given == operand.shape[labels.find(labels[axis])] &&
                     (extent == given || extent == 1 || given == 1),
                 "{}, but axis {} of '{}' has the extent {} elsewhere", operand.described(), axis,
                 part, extent);
-        extent = std::max(extent, given);
+        if (extent == 1) extent = given;
       }
       factors_.push_back({operand, labels});
     }
@@ -108,7 +108,7 @@ class Einsum {
 
   double size_of(const std::string& labels) const {
     double size = 1;
-    for (const char label : labels) size *= static_cast<double>(extents_.at(label));
+    for (const char label : labels) size *= static_cast<double>(extents_.at(label).most());
     return size;
   }
 
@@ -184,7 +184,7 @@ class Einsum {
 
   Builder& op_;
   std::vector<Factor> factors_;
-  std::map<char, int64_t> extents_;
+  std::map<char, Size> extents_;
   std::string result_;
 };
 

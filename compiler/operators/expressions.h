@@ -33,9 +33,9 @@ inline Expr is_finite(const Expr& x) {
 }
 
 // A position that counts from the end of `extent` if it is negative.
-inline Expr wrapped(const Expr& position, int64_t extent) {
-  return select(less(position, like(position, 0)),
-                position + integer_constant(position->type, extent), position);
+inline Expr wrapped(const Expr& position, const Size& extent) {
+  return select(less(position, like(position, 0)), position + index_value(position->type, extent),
+                position);
 }
 
 // `operand` at `point`, but at `position` along `axis`; `otherwise` if that is outside.

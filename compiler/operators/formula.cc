@@ -37,8 +37,8 @@ class Resolver {
       if (variable_named(axis.text) != nullptr) {
         fail_at(axis.span, "the index '{}' is already in use", axis.text);
       }
-      const int64_t extent = evaluate_integer(axis.args[0], known_);
-      if (extent < 1 || extent > kMaxElements) {
+      const Size extent = evaluate_integer(axis.args[0], known_);
+      if (extent.least() < 0 || extent.most() < 1 || extent.most() > kMaxElements) {
         fail_at(axis.span, "the extent of '{}' is {}, but must be from 1 to {}", axis.text, extent,
                 kMaxElements);
       }
@@ -141,7 +141,8 @@ class Printer {
     const std::vector<Syntax>& args = syntax.args;
     switch (syntax.kind) {
       case Kind::integer:
-        return std::to_string(syntax.integer);
+        return syntax.integer.varies() ? fmt::format("({})", syntax.integer)
+                                       : to_string(syntax.integer);
       case Kind::real:
         return real_text(syntax.real);
       case Kind::name:

@@ -22,7 +22,7 @@ void give_losses(Builder& op, const Shape& shape, const Field& loss, const Field
     return;
   }
   const Rows all(shape, axis_range(0, std::ssize(shape)));
-  Expr divisor = real(reduction == Reduction::mean ? all.length : 1);
+  Expr divisor = real_count(reduction == Reduction::mean ? all.length : Size(1));
   if (reduction == Reduction::mean && weight)
     divisor = all.reduce(op, "total_weight", Reducer::sum, weight)[{}];
   op.result(all.reduce(op, "y", Reducer::sum, loss,

@@ -6,6 +6,7 @@
 #include "compiler/operators/expressions.h"
 #include "compiler/operators/families.h"
 #include "compiler/operators/rows.h"
+#include "compiler/operators/stretch.h"
 
 namespace opsmith {
 namespace {
@@ -55,29 +56,6 @@ void define_expand(Builder& op) {
   op.result(op.map("y", axes_of(*shape), [&](const Point& point) { return x.broadcast(point); }));
 }
 
-struct Stretch {
-  int64_t start = 0;
-  int64_t step = 1;
-  int64_t count = 1;
-
-  // As ONNX reads it: -1 would be the last element.
-  int64_t end(int64_t extent) const {
-    const int64_t past = start + (count - 1) * step + (step > 0 ? 1 : -1);
-    return past < 0 ? -extent - 1 : past;
-  }
-};
-
-Stretch clamp_slice(int64_t start, int64_t end, int64_t step, int64_t extent) {
-  require(step != 0, "a step is 0");
-  step = std::clamp(step, -extent, extent);
-  const int64_t last = step > 0 ? extent : extent - 1;
-  start = std::clamp<int64_t>(start < 0 ? start + extent : start, 0, last);
-  end = std::clamp<int64_t>(end < 0 ? end + extent : end, step > 0 ? 0 : -1, last);
-  const int64_t count = ceil_div(step > 0 ? end - start : start - end, std::abs(step));
-  require(count > 0, "the slice is empty");
-  return {start, count == 1 ? 1 : step, count};
-}
-
 void define_slice(Builder& op) {
   const Operand& x = op[0];
   AttributeReader& attributes = op.attributes;
@@ -88,9 +66,10 @@ void define_slice(Builder& op) {
   const Shape ends = attributes.integers("ends", starts.size(), {}, kAny);
   const Shape steps = attributes.integers("steps", starts.size(), 1, kAny);
   std::vector<Stretch> stretches;
-  for (const int64_t extent : x.shape) stretches.push_back({.count = extent});
+  for (const Size& extent : x.shape) stretches.push_back({.count = extent});
   for (size_t i = 0; i < axes.size(); ++i) {
     stretches[axes[i]] = clamp_slice(starts[i], ends[i], steps[i], x.shape[axes[i]]);
+    require(stretches[axes[i]].count != 0, "the slice is empty");
   }
   Shape shape, cut_starts, cut_ends, cut_axes, cut_steps;
   for (int axis = 0; axis < x.rank(); ++axis) {

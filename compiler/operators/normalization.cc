@@ -52,13 +52,17 @@ void define_softmax(Builder& op, bool logarithm) {
 // A sum far from zero rounds away the spread that a norm divides by. So this adds up the distances
 // from each row's first element, and the mean of a row of equal values is exact.
 Operand row_means(Builder& op, const std::string& name, const Rows& rows, const Field& x) {
+  require(rows.length.least() > 0, "it normalises over {} elements, which may be none",
+          rows.length);
   const auto first = [&](const Point& row) {
     return x(rows.join(row, Point(rows.reducing.size())));
   };
   return op.reduce(
       name, rows.kept, Reducer::sum, rows.reducing,
       [&](const Point& row, const Point& at) { return x(rows.join(row, at)) - first(row); },
-      [&](const Point& row, const Expr& sum) { return first(row) + sum / real(rows.length); });
+      [&](const Point& row, const Expr& sum) {
+        return first(row) + sum / real_count(rows.length);
+      });
 }
 
 Operand row_variances(Builder& op, const std::string& name, const Rows& rows, const Field& centred,
@@ -68,7 +72,7 @@ Operand row_variances(Builder& op, const std::string& name, const Rows& rows, co
     return value * value;
   };
   return rows.reduce(op, name, Reducer::sum, square,
-                     [&](const Expr& sum) { return epilogue(sum / real(rows.length)); });
+                     [&](const Expr& sum) { return epilogue(sum / real_count(rows.length)); });
 }
 
 // Checks the operands of a norm over `axis` and all later axes, and returns those.

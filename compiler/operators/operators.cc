@@ -79,9 +79,10 @@ void check_limits(const TensorType& type) {
   require(type.shape.size() <= kMaxRank, "a tensor has rank {}; the limit is {}", type.shape.size(),
           kMaxRank);
   double elements = 1;
-  for (const int64_t extent : type.shape) {
-    require(extent >= 1, "{} has an extent below 1", to_string(type));
-    elements *= static_cast<double>(extent);
+  for (const Size& extent : type.shape) {
+    if (extent.least() < 0 || extent.most() < 1)
+      throw InputError("{} has an extent below {}", to_string(type), extent.varies() ? 0 : 1);
+    elements *= static_cast<double>(extent.most());
   }
   require(elements <= kMaxElements, "{} has more than {} elements, which is the limit",
           to_string(type), kMaxElements);

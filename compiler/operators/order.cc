@@ -20,7 +20,7 @@ Expr last_key(const Operand& keys) { return identity_of(Reducer::min, keys.dtype
 
 // By row, run and rank, the columns of the smallest keys of each run. Those past the row are last.
 Operand sorted_runs(Builder& op, const Operand& keys, int64_t count) {
-  const int64_t length = std::min(keys.shape[1], kRun);
+  const int64_t length = std::min<int64_t>(keys.shape[1], kRun);
   Shape shape = {keys.shape[0], ceil_div(keys.shape[1], length), length};
   const auto as_is = [](const Point&, const Expr& total) { return total; };
   const Operand ranks = op.reduce(
@@ -79,9 +79,9 @@ Operand merge_sort(Builder& op, const Operand& keys, int64_t count) {
 
 // A few smallest keys of a long row lie in as many blocks: those with the smallest minima.
 Operand smallest_of_best_blocks(Builder& op, const Operand& keys, int64_t count) {
-  const int64_t rows = keys.shape[0];
+  const Size& rows = keys.shape[0];
   const auto size =
-      static_cast<int64_t>(std::bit_floor(uint64_t(std::sqrt(keys.shape[1] / count))));
+      static_cast<int64_t>(std::bit_floor(uint64_t(std::sqrt(int64_t{keys.shape[1]} / count))));
   const Operand minima = op.reduce(
       "minima", axes_of({rows, ceil_div(keys.shape[1], size)}), Reducer::min, {{"k", size}},
       [&](const Point& at, const Point& within) {

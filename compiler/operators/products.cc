@@ -41,7 +41,7 @@ struct Product {
   }
 };
 
-void check_zero_point(const Operand& zero_point, const Operand& factor, int64_t length) {
+void check_zero_point(const Operand& zero_point, const Operand& factor, const Size& length) {
   if (!zero_point) return;
   require(is_8_bit(factor.dtype), "zero points are for 8-bit factors, but {}", factor.described());
   require_same_type(factor, zero_point);
@@ -54,10 +54,10 @@ struct Filter {
   Order order = oihw;
 
   // The image's batch is the output channel.
-  ImageAxes<int64_t> split(const Shape& shape) const {
+  ImageAxes<Size> split(const Shape& shape) const {
     if (order == oihw) return Layout().split(shape);
-    const int64_t first = shape[shape.size() - 2];
-    const int64_t last = shape.back();
+    const Size& first = shape[shape.size() - 2];
+    const Size& last = shape.back();
     return {order == hwio ? last : first, order == hwio ? first : last,
             Shape(shape.begin(), shape.end() - 2)};
   }
@@ -74,8 +74,8 @@ struct Convolution {
   SlidingWindow window;
   int64_t groups;
   Layout layout;
-  ImageAxes<int64_t> input;
-  ImageAxes<int64_t> weights;
+  ImageAxes<Size> input;
+  ImageAxes<Size> weights;
 
   Convolution(AttributeReader& attributes, const Operand& x, int rank)
       : window(read_window(attributes, require_spatial_axes(x, rank))),
@@ -173,8 +173,9 @@ void define_deform_conv2d(Builder& op) {
   product.check_bias(bias, conv.weights.batch);
   const int64_t window_taps = element_count(conv.window.kernel);
   const Shape output = conv.window.output(conv.input.spatial);
-  require_shape(offset, layout.join(conv.input.batch, 2 * offset_groups * window_taps, output));
-  require_shape(mask, layout.join(conv.input.batch, offset_groups * window_taps, output));
+  require_shape(offset,
+                layout.join<Size>(conv.input.batch, 2 * offset_groups * window_taps, output));
+  require_shape(mask, layout.join<Size>(conv.input.batch, offset_groups * window_taps, output));
   const auto body = [&](const Point& point, const Point& taps) {
     const ImageAxes<Index> out = layout.split(point);
     const ImageAxes<Index> tap = conv.split_taps(taps);
@@ -211,7 +212,7 @@ void define_conv_transpose(Builder& op) {
   const Shape extra = op.attributes.integers("output_padding", rank, 0, {0, kMaxWindowStep});
   const int64_t groups = op.attributes.integer("group", 1, {1, kMaxElements});
   const Layout layout = read_layout(op.attributes);
-  const ImageAxes<int64_t> input = layout.split(x.shape);
+  const ImageAxes<Size> input = layout.split(x.shape);
   require(w.rank() == x.rank() && w.shape[0] == input.channel && input.channel % groups == 0,
           "{} with {} channels in {} groups, which does not fit: {}", x.described(), input.channel,
           groups, w.described());
@@ -285,9 +286,9 @@ void define_matmul(Builder& op) {
   const Product product(x, w);
   Axes axes = axes_of(*batch, "b");
   if (has_rows) axes.push_back({"m", x.shape[x.rank() - 2]});
-  check_zero_point(x_zero, x, has_rows ? axes.back().extent : 1);
+  check_zero_point(x_zero, x, has_rows ? axes.back().extent : Size(1));
   if (has_columns) axes.push_back({"n", w.shape.back()});
-  check_zero_point(w_zero, w, has_columns ? axes.back().extent : 1);
+  check_zero_point(w_zero, w, has_columns ? axes.back().extent : Size(1));
   const auto body = [&](const Point& point, const Point& k) {
     const Point outer(point.begin(), point.begin() + std::ssize(*batch));
     const Index row = has_rows ? point[batch->size()] : 0;

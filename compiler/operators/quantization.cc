@@ -105,7 +105,7 @@ void define_block_scale(Builder& op) {
   Shape blocks = x.shape;
   blocks.back() = ceil_div(blocks.back(), block);
   op.result(op.reduce(
-      "y", axes_of(blocks), Reducer::max, {{"k", std::min(block, x.shape.back())}},
+      "y", axes_of(blocks), Reducer::max, {{"k", smaller(block, x.shape.back())}},
       [&](Point point, const Point& k) {
         point.back() = point.back() * block + k[0];
         return unary(Op::abs, widened(x.read_or(point, constant(x.dtype, 0))));

@@ -15,7 +15,7 @@ struct Pool {
   const Operand& x;
   SlidingWindow window;
   Layout layout;
-  ImageAxes<int64_t> input;
+  ImageAxes<Size> input;
   Axes axes;
 
   explicit Pool(Builder& op) : x(op[0]) {
@@ -41,7 +41,7 @@ struct Pool {
 
 // A row-major position in `spatial`, and in what precedes it, with the spatial axes reversed.
 Expr column_major(const Expr& position, const Shape& spatial) {
-  const auto number = [](int64_t value) { return integer_constant(DType::i64, value); };
+  const auto number = [](const Size& value) { return index_value(DType::i64, value); };
   Expr rest = position;
   Expr within = number(0);
   for (auto extent = spatial.rbegin(); extent != spatial.rend(); ++extent) {
@@ -94,8 +94,8 @@ Expr counted_taps(const Pool& pool, const Point& position, bool count_padding) {
   int64_t whole_axes = 1;
   Expr clipped_axes;
   for (size_t axis = 0; axis < position.size(); ++axis) {
-    const int64_t low = count_padding ? -window.pads[axis] : 0;
-    const int64_t high = pool.input.spatial[axis] + (count_padding ? window.pad_after(axis) : 0);
+    const Size low = count_padding ? -window.pads[axis] : Size();
+    const Size high = pool.input.spatial[axis] + (count_padding ? window.pad_after(axis) : Size());
     const int64_t step = window.dilations[axis];
     const Index before = (Index(low + step - 1) - start[axis]) / step;
     const Index after = (start[axis] + (window.reach(axis) - high + step - 1)) / step;
@@ -150,13 +150,14 @@ void define_adaptive_pool(Builder& op, Reducer reducer) {
   const int rank = require_spatial_axes(x);
   const Shape output = op.attributes.integers("output_size", rank, {}, {1, kMaxWindowStep});
   const Layout layout = read_layout(op.attributes);
-  const ImageAxes<int64_t> input = layout.split(x.shape);
+  const ImageAxes<Size> input = layout.split(x.shape);
   Shape longest;
   for (int axis = 0; axis < rank; ++axis) {
-    const int64_t from = input.spatial[axis];
+    const Size& from = input.spatial[axis];
     const int64_t to = output[axis];
-    require((from + 1) * (to + 1) <= INT32_MAX, "the extents {} and {} are too large", from, to);
-    longest.push_back((from + 2 * to - std::gcd(from, to) - 1) / to);
+    require((from.most() + 1) * (to + 1) <= INT32_MAX, "the extents {} and {} are too large", from,
+            to);
+    longest.push_back((from + 2 * to - std::gcd(from.common_factor(), to) - 1) / to);
   }
   const auto start = [&](const Point& at, int axis) {
     return at[axis] * input.spatial[axis] / output[axis];
@@ -240,7 +241,8 @@ void reduce_axes(Builder& op, const Shape& axes, bool keep, Reducer reducer, boo
   DType type = is_float(x.dtype) ? DType::f32 : x.dtype;
   if (x.dtype == DType::boolean || (is_8_bit(type) && reducer == Reducer::sum)) type = DType::i32;
   // A sum may wrap, but a mean lies among its terms.
-  if (average && type == DType::i32 && (x.dtype == type || rows.length * UINT8_MAX > INT32_MAX)) {
+  if (average && type == DType::i32 &&
+      (x.dtype == type || rows.length.most() * UINT8_MAX > INT32_MAX)) {
     type = DType::i64;
   }
   op.result(op.reduce(
@@ -249,7 +251,7 @@ void reduce_axes(Builder& op, const Shape& axes, bool keep, Reducer reducer, boo
         return cast(type, x[rows.join(keep ? rows.row_of(point) : point, within)]);
       },
       [&](const Point&, const Expr& total) {
-        return cast(x.dtype, average ? total / constant(type, rows.length) : total);
+        return cast(x.dtype, average ? total / index_value(type, rows.length) : total);
       }));
 }
 

@@ -12,7 +12,7 @@ class Rows {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       Axes& side = reduces_[axis] ? reducing : kept;
       side.push_back({fmt::format("{}{}", reduces_[axis] ? 'k' : 'i', axis), shape[axis]});
-      if (reduces_[axis]) length *= static_cast<double>(shape[axis]);
+      if (reduces_[axis]) length *= shape[axis];
     }
   }
 
@@ -44,7 +44,7 @@ class Rows {
 
   Axes kept;
   Axes reducing;
-  double length = 1;
+  Size length = 1;
 
  private:
   std::vector<bool> reduces_;

@@ -12,14 +12,15 @@
 namespace opsmith {
 
 Field Scan::of(Builder& op, Field terms) const {
-  for (int64_t step = 1; step < shape[axis]; step *= radix) {
+  for (int64_t step = 1; step < shape[axis].most(); step *= radix) {
     const Operand stored = op.map("partial", axes_of(shape), terms);
     terms = [scan = *this, stored, step](const Point& point) {
       const auto segment_of = [&](const Point& at) {
         return scan.segments.read_or({at.begin(), at.begin() + scan.axis + 1}, whole(-1));
       };
       Expr result = stored[point];
-      for (int count = 1; count < scan.radix && count * step < scan.shape[scan.axis]; ++count) {
+      for (int count = 1; count < scan.radix && count * step < scan.shape[scan.axis].most();
+           ++count) {
         const Point earlier = scan.before(point, count * step);
         Expr term = stored.read_or(earlier, scan.nothing);
         if (scan.segments)

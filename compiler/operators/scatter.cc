@@ -181,10 +181,10 @@ void define_scatter_nd(Builder& op) {
     for (int64_t axis = 0; axis < depth; ++axis) {
       const Expr position =
           wrapped(indices[unflatten(at[1] * depth + axis, indices.shape)], slots[axis]);
-      slot = slot * whole(slots[axis]) + cast(DType::i32, position);
+      slot = slot * whole(Index(slots[axis])) + cast(DType::i32, position);
       inside = both(inside, is_inside(position, slots[axis]));
     }
-    return select(inside, slot, whole(element_count(slots)));
+    return select(inside, slot, whole(Index(element_count(slots))));
   });
   const int64_t width = element_count(row);
   const Operand rows = op.map("updates", axes_of({1, count, width}), [&](const Point& at) {

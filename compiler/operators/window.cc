@@ -4,7 +4,7 @@
 
 namespace opsmith {
 
-Axes Layout::axes(int64_t batch, const Axis& channel, const Shape& spatial) const {
+Axes Layout::axes(const Size& batch, const Axis& channel, const Shape& spatial) const {
   return join<Axis>({"n", batch}, channel, spatial_axes(spatial));
 }
 
@@ -31,13 +31,14 @@ int require_spatial_axes(const Operand& x, int count) {
 Shape SlidingWindow::output(const Shape& input, bool ceil_mode) const {
   Shape extents;
   for (size_t axis = 0; axis < input.size(); ++axis) {
-    const int64_t padded = input[axis] + pads[axis] + pad_after(axis);
-    const int64_t room = padded - reach(axis);
-    int64_t steps = ceil_mode ? ceil_div(room, strides[axis]) : floor_div(room, strides[axis]);
+    const Size padded = input[axis] + pads[axis] + pad_after(axis);
+    const Size room = padded - reach(axis);
+    Size steps = ceil_mode ? ceil_div(room, strides[axis]) : floor_div(room, strides[axis]);
     // Rounding up never adds a window that starts in the end padding.
-    if (ceil_mode && steps * strides[axis] >= input[axis] + pads[axis]) --steps;
-    require(steps >= 0, "the window spans {} on spatial axis {}, but the padded input has only {}",
-            reach(axis), axis, padded);
+    if (ceil_mode && steps * strides[axis] >= input[axis] + pads[axis]) steps -= 1;
+    require(steps.least() >= 0,
+            "the window spans {} on spatial axis {}, but the padded input has only {}", reach(axis),
+            axis, padded);
     extents.push_back(steps + 1);
   }
   return extents;

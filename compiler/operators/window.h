@@ -27,7 +27,7 @@ struct Layout {
     spatial.insert(spatial.begin(), std::move(batch));
     return spatial;
   }
-  Axes axes(int64_t batch, const Axis& channel, const Shape& spatial) const;
+  Axes axes(const Size& batch, const Axis& channel, const Shape& spatial) const;
 };
 
 Layout read_layout(AttributeReader& attributes);
@@ -47,8 +47,8 @@ struct SlidingWindow {
   Shape dilations;
   Shape kernel;
 
-  int64_t reach(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
-  int64_t pad_after(size_t axis) const { return pads[strides.size() + axis]; }
+  Size reach(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
+  Size pad_after(size_t axis) const { return pads[strides.size() + axis]; }
   Shape output(const Shape& input, bool ceil_mode = false) const;
   // Where `taps` of the window at `position` fall in the unpadded input.
   Point source(const Point& position, const Point& taps) const;

@@ -31,7 +31,7 @@ RoutineTable::RoutineTable(std::span<const Program> programs) {
       const Routine& routine = programs[program].routines[index];
       exact_generation_ |= routine.exact_generation;
       symbols_.push_back(routine_symbol(program, index));
-      routines_.push_back({.items = routine.items,
+      routines_.push_back({.items = routine.items.most(),
                            .local_bytes = routine.local_bytes,
                            .block_threads = routine.block_threads,
                            .parameter_count = static_cast<int32_t>(routine.parameters.size())});

@@ -120,7 +120,7 @@ class Planner {
       // A kernel may load from anywhere in its buffer, which here includes the last gap.
       const TensorType with_gaps{type.dtype, *shape_in(window, type.shape)};
       int64_t& bytes = storages_[storage_of_[window.whole]].bytes;
-      bytes = std::max(bytes, part.offset + with_gaps.bytes());
+      bytes = std::max<int64_t>(bytes, part.offset + with_gaps.bytes());
     }
   }
 

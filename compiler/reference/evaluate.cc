@@ -114,7 +114,9 @@ class KernelEvaluator {
     return loosened_;
   }
 
-  int64_t lane_extent() const { return lane_axis_ < 0 ? 1 : kernel_.axes[lane_axis_].extent; }
+  int64_t lane_extent() const {
+    return lane_axis_ < 0 ? 1 : int64_t{kernel_.axes[lane_axis_].extent};
+  }
 
   const Kernel& kernel_;
   const Accuracy* accuracy_;
@@ -252,7 +254,7 @@ class Evaluator : public Loader {
 
 // The corners, then points on and beside each border with the other coordinates random.
 std::vector<int64_t> border_positions(const Shape& shape, std::mt19937_64& random) {
-  const std::vector<int64_t> strides = strides_of(shape);
+  const Shape strides = strides_of(shape);
   std::vector<int64_t> positions = {0};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) continue;
@@ -260,7 +262,7 @@ std::vector<int64_t> border_positions(const Shape& shape, std::mt19937_64& rando
       positions.push_back(positions[i] + (shape[axis] - 1) * strides[axis]);
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const int64_t wanted : {int64_t{0}, int64_t{1}, shape[axis] - 2, shape[axis] - 1}) {
+    for (const int64_t wanted : {Size(0), Size(1), shape[axis] - 2, shape[axis] - 1}) {
       if (wanted < 0 || wanted >= shape[axis]) continue;
       const auto anywhere = static_cast<int64_t>(random() % element_count(shape));
       positions.push_back(anywhere +

@@ -116,7 +116,8 @@ void FlatExpr::gather(const Step& step, std::span<Number> out, Loader& memory) {
     int64_t position = 0;
     for (size_t axis = 0; axis < shape.size() && position >= 0; ++axis) {
       const int64_t index = slot(step.args[axis + 1])[lane].integer;
-      position = index >= 0 && index < shape[axis] ? position * shape[axis] + index : -1;
+      const int64_t extent = shape[axis];
+      position = index >= 0 && index < extent ? position * extent + index : -1;
     }
     index_[lane] = position;
     out[lane] = {.integer = position};

@@ -21,6 +21,19 @@ InputError in_model(const Workload& workload, const InputError& error) {
   return InputError(message);
 }
 
+NamedSizes sizes_of(const Workload& workload) {
+  NamedSizes sizes(workload.dims.begin(), workload.dims.end());
+  const auto bind = [&](const std::string& name, const Size& size) {
+    require(sizes.emplace(name, size).second, "--dim {} is given twice", name);
+  };
+  for (const auto& [name, range] : workload.ranges)
+    bind(name, dimension_named(name, range.min, range.max));
+  const NamedSizes given = sizes;
+  for (const auto& [name, text] : workload.derived)
+    bind(name, evaluate_size("--dim " + name, text, given));
+  return sizes;
+}
+
 }  // namespace
 
 Workload read_workload(const std::string& argument,
@@ -59,6 +72,9 @@ Workload without_weights(const Workload& workload) {
             .rules_name = workload.rules_name,
             .rules = workload.rules,
             .dims = workload.dims,
+            .ranges = workload.ranges,
+            .derived = workload.derived,
+            .typical = workload.typical,
             .shapes = workload.shapes};
   } catch (const InputError& error) {
     throw in_model(workload, error);
@@ -69,14 +85,14 @@ Graph load_graph(const Workload& workload) {
   const Rules rules = workload.rules.empty() ? Rules() : Rules(workload.rules_name, workload.rules);
   if (workload.kind != Workload::Kind::onnx) {
     return parse_graph(workload.kind == Workload::Kind::op_file ? workload.name : "",
-                       workload.content, {workload.dims, workload.shapes, rules});
+                       workload.content, {sizes_of(workload), workload.shapes, rules});
   }
   Graph graph;
   rules.declare(graph);
   try {
     OnnxModel model = parse_onnx(workload.content, workload.file);
     override_defaults(model, workload.given);
-    import_onnx(model, workload.dims, workload.shapes, graph);
+    import_onnx(model, sizes_of(workload), workload.shapes, graph);
   } catch (const InputError& error) {
     throw in_model(workload, error);
   }

@@ -20,8 +20,13 @@ struct Workload {
   std::optional<std::filesystem::path> file;
   std::string rules_name;
   std::string rules;
-  // From --dim and --shape.
-  std::map<std::string, int64_t> dims;
+  // From --dim: numbers, ranges, and arithmetic on those, such as "past + T".
+  Extents dims;
+  std::map<std::string, Range> ranges;
+  std::map<std::string, std::string> derived;
+  // For some of `ranges`, the extents that most calls have.
+  std::map<std::string, std::vector<int64_t>> typical;
+  // From --shape.
   std::map<std::string, Shape> shapes;
   // What a run has files for. An ONNX input among them does not take its default.
   std::set<std::string> given;

@@ -98,7 +98,7 @@ void write_input(const TestTensor& input, onnx::ValueInfoProto& proto) {
 }
 
 void write_attribute(const Attribute& value, onnx::AttributeProto& proto) {
-  if (const auto* integer = std::get_if<int64_t>(&value)) {
+  if (const auto* integer = std::get_if<Size>(&value)) {
     proto.set_type(proto.INT);
     proto.set_i(*integer);
   } else if (const auto* real = std::get_if<double>(&value)) {
@@ -107,7 +107,7 @@ void write_attribute(const Attribute& value, onnx::AttributeProto& proto) {
   } else if (const auto* text = std::get_if<std::string>(&value)) {
     proto.set_type(proto.STRING);
     proto.set_s(*text);
-  } else if (const auto* integers = std::get_if<std::vector<int64_t>>(&value)) {
+  } else if (const auto* integers = std::get_if<Shape>(&value)) {
     proto.set_type(proto.INTS);
     for (int64_t entry : *integers) proto.add_ints(entry);
   } else {

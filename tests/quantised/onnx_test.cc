@@ -46,7 +46,7 @@ TestModel n_bits(int64_t bits, bool has_zero_points, int64_t accuracy = 0) {
 }
 
 Numbers n_bits_result(const TestModel& model, const Numbers& x) {
-  const int64_t bits = std::get<int64_t>(model.nodes[0].attributes.at("bits"));
+  const int64_t bits = std::get<Size>(model.nodes[0].attributes.at("bits"));
   const auto code = [&](const Numbers& bytes, int row, int at) {
     const int byte = static_cast<int>(bytes[row * bytes.size() / 5 + at * bits / 8]);
     return bits == 8 ? byte : byte >> (at % 2 * 4) & 15;
