@@ -205,11 +205,11 @@ std::vector<Choice> choose_schedules(const WorkloadTasks& workload, const Lookup
 
 Plan plan_with(const Partition& partition, const std::vector<Task>& tasks,
                const std::vector<Choice>& choices, const Target& target) {
-  return make_plan(partition, target, [&](const Task& task) {
+  return make_plan(partition, target, [&](const Task& task) -> std::vector<Variant> {
     for (size_t index = 0; index < tasks.size(); ++index) {
-      if (tasks[index].text == task.text) return choices[index].schedule;
+      if (tasks[index].text == task.text) return {{choices[index].schedule}};
     }
-    return default_schedule(task.definition, target);
+    return {{default_schedule(task.definition, target)}};
   });
 }
 

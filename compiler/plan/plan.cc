@@ -163,7 +163,7 @@ class Planner {
                        {text, operation_count(definition), bytes_moved(definition)}};
     std::ranges::copy(definition.results(), std::back_inserter(result.tensors));
     plan_.tasks.push_back(text);
-    if (!schedules_.contains(text)) schedules_[text] = choose_(task);
+    if (!schedules_.contains(text)) schedules_[text] = choose_(task).back().schedule;
     const auto lower_in_windows = [&](const Schedule& schedule) {
       Program program = lower(definition, schedule, plan_.target);
       for (size_t at = 0; at < storages.size(); ++at) {

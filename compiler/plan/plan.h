@@ -48,8 +48,16 @@ struct Plan {
   opsmith_plan table() const;
 };
 
-// Called once for each distinct task, those that run at load included.
-using ScheduleChooser = std::function<Schedule(const Task&)>;
+// A call takes the first of a task's variants whose `up_to` is at least the `work_of` its
+// definition at the call's extents, or else the last.
+struct Variant {
+  Schedule schedule;
+  int64_t up_to = INT64_MAX;
+};
+
+// Called once for each distinct task, those that run at load included. It gives one variant or
+// more, in rising order.
+using ScheduleChooser = std::function<std::vector<Variant>(const Task&)>;
 
 // Lowers every step and lays out memory. Throws InputError if a weight has no data.
 Plan make_plan(const Partition& partition, const Target& target, const ScheduleChooser& choose);

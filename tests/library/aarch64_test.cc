@@ -40,8 +40,9 @@ TEST_P(Aarch64, TheDefaultAndARandomScheduleOfEachTemplateAreRight) {
     candidates.push_back(space.candidate({}));
     for (const Candidate& candidate : candidates) {
       const Schedule& schedule = candidate.schedule;
-      write_library(make_plan(parts, target, [&](const Task&) { return schedule; }),
-                    folder / "model.so");
+      write_library(
+          make_plan(parts, target, [&](const Task&) { return std::vector<Variant>{{schedule}}; }),
+          folder / "model.so");
       const Outcome outcome =
           shell("qemu-aarch64 -L " AARCH64_ROOT " '" RUN_LIBRARY "' ./model.so <operands");
       ASSERT_EQ(outcome.out.size(), actual.type().bytes()) << outcome.err;

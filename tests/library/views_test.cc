@@ -29,7 +29,7 @@ void expect_agreement(const std::string& text, const std::string& target, int ra
   for (int round = 0; round < random_rounds; ++round) {
     const auto choose = [&](const Task& task) {
       const Space space = spaces_for(task.definition, device.target).front();
-      return random_candidates(space, 1, round).at(0).schedule;
+      return std::vector<Variant>{{random_candidates(space, 1, round).at(0).schedule}};
     };
     EXPECT_TRUE(close(run_graph(graph, operands, device.target, device, choose), expected, 1e-3))
         << text;

@@ -58,7 +58,9 @@ testing::AssertionResult schedules_agree(const std::string& task_text, const Dev
 }
 
 ScheduleChooser default_schedules(const Target& target) {
-  return [target](const Task& task) { return default_schedule(task.definition, target); };
+  return [target](const Task& task) {
+    return std::vector<Variant>{{default_schedule(task.definition, target)}};
+  };
 }
 
 NamedTensors run_untuned(Graph graph, const NamedTensors& operands, const Device& device) {
