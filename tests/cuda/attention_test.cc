@@ -103,7 +103,7 @@ TEST(CudaAttention, NeedsLittleMemoryAndSkipsMaskedKeys) {
       parse_target("cuda:sm_90"));
   int64_t bytes = 0;
   for (const Buffer& buffer : program.buffers)
-    bytes += buffer.role == Role::temporary ? buffer.type.bytes() : 0;
+    bytes += buffer.role == Role::temporary ? buffer.type.bytes() : Size();
   EXPECT_LT(bytes, 1 << 20);
   EXPECT_THAT(to_string(program), HasSubstr("let first"));
 }

@@ -123,7 +123,7 @@ TEST(Attention, NeedsLittleMemoryAtAnyLength) {
   int64_t bytes = 0;
   for (const Buffer& buffer : program.buffers) {
     const bool is_operand = buffer.role == Role::input || buffer.role == Role::output;
-    bytes += is_operand ? 0 : buffer.type.bytes();
+    bytes += is_operand ? Size() : buffer.type.bytes();
   }
   EXPECT_LT(bytes, 1 << 20);
 }

@@ -15,7 +15,7 @@ using testing::Optional;
 int64_t bytes_in(const Program& program, Role role) {
   int64_t bytes = 0;
   for (const Buffer& buffer : program.buffers)
-    bytes += buffer.role == role && !buffer.type.shape.empty() ? buffer.type.bytes() : 0;
+    bytes += buffer.role == role && !buffer.type.shape.empty() ? buffer.type.bytes() : Size();
   return bytes;
 }
 

@@ -171,7 +171,7 @@ TEST(Language, BindsDimensions) {
   const std::string text = "input x = f32[N, 3]; relu(x)";
   EXPECT_THAT(error_in(text), HasSubstr("the dimension 'N' has no value; give it one with --dim"));
   EXPECT_EQ(parse_graph("", text, {{{"N", 2}}}).values[0].type.shape, Shape({2, 3}));
-  EXPECT_EQ(parse_graph("", text, {{}, {{"x", {5}}}}).values[0].type.shape, Shape({5}));
+  EXPECT_EQ(parse_graph("", text, {{}, {{"x", Shape{5}}}}).values[0].type.shape, Shape{5});
   EXPECT_THAT(error_in(text, {{{"N", 2}, {"M", 2}}}), HasSubstr("no dimension 'M'"));
 }
 

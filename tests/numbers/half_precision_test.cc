@@ -10,7 +10,7 @@ namespace {
 
 using testing::Each;
 using testing::ElementsAre;
-using Ints = std::vector<int64_t>;
+using Ints = Shape;
 using HalfPrecision = OnDevice;
 
 constexpr double kOneStep = 0x1p-10;

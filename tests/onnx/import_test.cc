@@ -17,7 +17,7 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
-using Ints = std::vector<int64_t>;
+using Ints = Shape;
 
 Workload workload_of(const TestModel& model) {
   return {Workload::Kind::onnx, "net.onnx", model.serialised()};

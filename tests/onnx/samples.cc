@@ -5,7 +5,7 @@
 namespace opsmith {
 namespace {
 
-using Ints = std::vector<int64_t>;
+using Ints = Shape;
 using Numbers = std::vector<double>;
 
 // One node, whose first input is x.

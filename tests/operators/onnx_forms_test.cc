@@ -7,7 +7,7 @@ namespace {
 using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Ints = std::vector<int64_t>;
+using Ints = Shape;
 
 Workload workload_of(const TestModel& model) {
   return {Workload::Kind::onnx, "net.onnx", model.serialised()};

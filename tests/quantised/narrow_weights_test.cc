@@ -61,7 +61,7 @@ INSTANTIATE_TEST_SUITE_P(, NarrowWeights, testing::ValuesIn(kCases),
 TEST_P(NarrowWeights, AreNeverStoredWide) {
   int64_t largest = 0;
   for (const Value& value : graph_.values) {
-    if (value.source == Value::Source::declared) largest = std::max(largest, value.type.bytes());
+    if (value.source == Value::Source::declared) largest = larger(largest, value.type.bytes());
   }
   const Partition parts = partition(graph_);
   for (const Step& step : parts.steps) {
