@@ -264,7 +264,7 @@ std::vector<int64_t> border_positions(const Shape& shape, std::mt19937_64& rando
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     for (const int64_t wanted : {Size(0), Size(1), shape[axis] - 2, shape[axis] - 1}) {
       if (wanted < 0 || wanted >= shape[axis]) continue;
-      const auto anywhere = static_cast<int64_t>(random() % element_count(shape));
+      const auto anywhere = static_cast<int64_t>(random() % int64_t{element_count(shape)});
       positions.push_back(anywhere +
                           (wanted - anywhere / strides[axis] % shape[axis]) * strides[axis]);
     }
