@@ -11,6 +11,7 @@
 #include "client/run_files.h"
 #include "client/table.h"
 #include "compiler/base/error.h"
+#include "compiler/base/text.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/execute/peak.h"
 #include "compiler/library/library.h"
@@ -40,7 +41,47 @@ struct Subject {
   Executable executable;
   Target target;
   Device device;
+  // Those that --dim chooses inside the executable's ranges.
+  Extents extents;
 };
+
+// Takes each --dim NAME=N out of `dims`, if NAME has a range.
+Extents take_extents(std::vector<std::string>& dims,
+                     const std::function<bool(const std::string&)>& has_range) {
+  Extents extents;
+  std::erase_if(dims, [&](const std::string& dim) {
+    const auto [name, text] = split_assignment(dim, SplitAt::last, "--dim", "NAME=N");
+    const std::optional<int64_t> extent = parse_number<int64_t>(text);
+    if (!extent || !has_range(name)) return false;
+    require(extents.emplace(name, *extent).first->second == *extent,
+            "--dim gives '{}' two different values", name);
+    return true;
+  });
+  return extents;
+}
+
+Extents extents_for_library(std::vector<std::string> dims, const Signature& signature) {
+  const Extents extents = take_extents(dims, [&](const std::string& name) {
+    return std::ranges::count(signature.dimensions, name, &Dimension::name) != 0;
+  });
+  if (dims.empty()) return extents;
+  require(!signature.dimensions.empty(),
+          "--dim needs the workload, not a compiled library, whose shapes are fixed");
+  std::vector<std::string> ranges;
+  for (const Dimension& each : signature.dimensions)
+    ranges.push_back(fmt::format("{}={}..{}", each.name, each.least, each.most));
+  throw InputError("--dim {}: expected one extent inside a range of the library, which has {}",
+                   dims[0], fmt::join(ranges, ", "));
+}
+
+void check_ranges(const Subject& subject) {
+  for (const auto& [name, least, most, spelling] : subject.executable.signature.dimensions) {
+    const auto given = subject.extents.find(name);
+    if (given == subject.extents.end()) continue;
+    require(least <= given->second && given->second <= most,
+            "--dim: {} is {}, outside its range {}..{}", name, given->second, least, most);
+  }
+}
 
 Subject from_library(const RunOptions& options) {
   const WorkloadOptions& workload = options.workload;
@@ -48,13 +89,13 @@ Subject from_library(const RunOptions& options) {
   for (const auto& [given, name] : {std::pair(options.emulate, "--emulate"),
                                     {options.target.tf32, "--tf32"},
                                     {!workload.rules.empty(), "--rules"},
-                                    {!workload.dims.empty(), "--dim"},
                                     {!workload.shapes.empty(), "--shape"},
                                     {!space.template_name.empty(), "--template"},
                                     {!space.config.empty(), "--config"}}) {
     if (given) throw InputError(fmt::format("{} needs the workload, not a compiled library", name));
   }
   Executable executable = open_library(workload.argument);
+  const Extents extents = extents_for_library(workload.dims, executable.signature);
   Target target = parse_target(executable.signature.target);
   const Device device = device_for(target);
   if (target.backend == Backend::cpu) {
@@ -62,17 +103,7 @@ Subject from_library(const RunOptions& options) {
                          ? static_cast<int>(options.target.threads)
                          : std::min(executable.signature.threads, device.target.threads);
   }
-  return {executable, target, device};
-}
-
-Workload workload_to_run(const RunOptions& options) {
-  Workload workload = options.workload.read();
-  // A name may hold '='.
-  for (const std::string& input : options.inputs) {
-    for (size_t end = input.find('='); end != std::string::npos; end = input.find('=', end + 1))
-      workload.given.insert(input.substr(0, end));
-  }
-  return workload;
+  return {executable, target, device, extents};
 }
 
 Subject from_workload(const RunOptions& options) {
@@ -81,7 +112,15 @@ Subject from_workload(const RunOptions& options) {
   const Target& target = destination.target;
   if (options.emulate && target.backend != Backend::cuda)
     throw InputError("--emulate needs a CUDA target, such as --target cuda:sm_90");
-  const Partition partition = load_partition(workload_to_run(options), print_notice);
+  WorkloadOptions stated = options.workload;
+  const Extents extents = take_extents(stated.dims, [&](const std::string& name) {
+    return std::ranges::any_of(options.workload.dims, [&](const std::string& dim) {
+      return dim.starts_with(name + "=") && dim.find("..", name.size()) != std::string::npos;
+    });
+  });
+  Workload fitted = stated.read();
+  fit_to_files(fitted, options.inputs);
+  const Partition partition = load_partition(fitted, print_notice);
   const Device device = options.emulate ? emulated_device(target) : device_for(target);
   destination.target.has_wgmma &= device.target.has_wgmma;
   const WorkloadTasks workload = tasks_of(partition);
@@ -91,7 +130,7 @@ Subject from_workload(const RunOptions& options) {
     return choice.source == Choice::Source::tuned;
   });
   fmt::print(stderr, "The log had {} of {} tasks.\n", hits, tasks.size());
-  return {executable_of(plan_with(partition, tasks, choices, target)), target, device};
+  return {executable_of(plan_with(partition, tasks, choices, target)), target, device, extents};
 }
 
 bool names_library(const RunOptions& options) {
@@ -135,8 +174,14 @@ std::vector<double> profile_steps(const Session& session, size_t steps, size_t c
   return medians;
 }
 
+std::vector<Signature::Work> steps_at(std::vector<Signature::Work> steps, const Extents& extents) {
+  if (extents.empty()) return steps;
+  for (Signature::Work& step : steps) step = listing_at(parse_task(step.task), extents);
+  return steps;
+}
+
 // One row for each distinct task, the slowest first.
-Json json_of_profile(const Signature& signature, const std::vector<double>& times,
+Json json_of_profile(const std::vector<Signature::Work>& steps, const std::vector<double>& times,
                      double peak_gflops, double bandwidth_gbs) {
   struct Total {
     int count = 0;
@@ -146,11 +191,11 @@ Json json_of_profile(const Signature& signature, const std::vector<double>& time
   };
   std::map<std::string, Total> totals;
   for (size_t step = 0; step < times.size(); ++step) {
-    Total& total = totals[signature.steps[step].task];
+    Total& total = totals[steps[step].task];
     ++total.count;
     total.microseconds += times[step];
-    total.operations += signature.steps[step].operations;
-    total.bytes += signature.steps[step].bytes;
+    total.operations += steps[step].operations;
+    total.bytes += steps[step].bytes;
   }
   const double whole = std::accumulate(times.begin(), times.end(), 0.0);
   std::vector<Json> rows;
@@ -189,8 +234,17 @@ void print_profile(const Json& report) {
       report["peak_gflops"].get<double>(), report["bandwidth_gbs"].get<double>());
 }
 
+std::string readable_extents(const Extents& extents) {
+  std::vector<std::string> parts;
+  for (const auto& [name, extent] : extents) parts.push_back(fmt::format("{}={}", name, extent));
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
 void print_report(const Json& report) {
   if (report.contains("profile")) print_profile(report);
+  if (report.contains("extents")) {
+    fmt::print("With {}.\n", readable_extents(report["extents"]));
+  }
   const std::string target = report["target"];
   if (report["emulated"]) {
     fmt::print("Ran in the emulator for {}, whose time says nothing about a GPU.\n", target);
@@ -215,6 +269,12 @@ Measurement measure(const RunOptions& options, const Subject& subject,
                     const NamedTensors& operands) {
   auto session =
       std::make_unique<Session>(subject.executable, subject.target, subject.device, operands);
+  for (const auto& [name, extent] : session->extents()) {
+    const auto given = subject.extents.find(name);
+    if (given == subject.extents.end() || given->second == extent) continue;
+    throw InputError("--dim {0}={1}, but {0} is {2} in the --input files", name, given->second,
+                     extent);
+  }
   const double started = opsmith_microseconds();
   std::vector<Tensor> results = session->run();
   std::vector<double> times = {opsmith_microseconds() - started};
@@ -225,7 +285,8 @@ Measurement measure(const RunOptions& options, const Subject& subject,
 
 // Seeded wide integers are 0 or 1, and only 0 is an index into a table of one row.
 Measurement measure_on_operands(const RunOptions& options, const Subject& subject) {
-  NamedTensors operands = read_operands(subject.executable.signature, options.inputs);
+  NamedTensors operands =
+      read_operands(subject.executable.signature, options.inputs, subject.extents);
   try {
     return measure(options, subject, operands);
   } catch (const InputError&) {
@@ -243,7 +304,8 @@ void run(const RunOptions& options) {
   if (options.emulate && options.profile)
     throw InputError("--profile needs a real device: the emulator's times mean nothing");
   const Subject subject = subject_of(options);
-  const auto& [executable, target, device] = subject;
+  check_ranges(subject);
+  const auto& [executable, target, device, chosen] = subject;
   const Signature& signature = executable.signature;
   const OutputFiles files = checked_outputs(options, signature);
   const auto [session, results, times] = measure_on_operands(options, subject);
@@ -255,13 +317,15 @@ void run(const RunOptions& options) {
                  {"device", device.model},
                  {"threads", target.threads},
                  {"emulated", device.emulated}};
+  if (!signature.dimensions.empty()) report["extents"] = session->extents();
   if (options.profile) {
     const std::vector<double> steps = profile_steps(*session, signature.steps.size(), times.size());
     const double peak = measure_peak_gflops(target, device);
     const double bandwidth = measure_bandwidth_gbs(target, device);
     report["peak_gflops"] = peak;
     report["bandwidth_gbs"] = bandwidth;
-    report["profile"] = json_of_profile(signature, steps, peak, bandwidth);
+    report["profile"] =
+        json_of_profile(steps_at(signature.steps, session->extents()), steps, peak, bandwidth);
   }
   replace_outputs(files.paths, [&](const Paths& drafts) {
     for (size_t at = 0; at < drafts.size(); ++at) write_npy(drafts[at], results[files.outputs[at]]);
@@ -288,7 +352,8 @@ void add_run_command(Command& program) {
   options->lookup.declare(command);
   declare_json(command, options->json);
   command.footer(
-      "WORKLOAD may also be a library that `opsmith compile` wrote.\n\n"
+      "WORKLOAD may also be a library that `opsmith compile` wrote. A dimension with a range takes "
+      "its extent from the --input files, or from --dim NAME=N, and is otherwise the largest.\n\n"
       "Example: opsmith run model.so --input x=x.npy --output y=y.npy");
   command.action([options] { run(*options); });
 }

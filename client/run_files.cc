@@ -5,6 +5,7 @@
 #include "compiler/base/error.h"
 #include "compiler/execute/inputs.h"
 #include "compiler/npy/npy.h"
+#include "compiler/workload/open_axes.h"
 
 namespace opsmith {
 namespace {
@@ -50,25 +51,63 @@ Tensor seeded(const TensorType& type, bool is_constant, uint64_t seed) {
   return random_tensor(type, is_constant && type.shape.size() <= 1 ? 0.25 : -1, 1, seed);
 }
 
+Tensor read_input(const std::string& name, const std::string& path,
+                  const std::optional<TensorType>& expected) {
+  try {
+    return read_npy(path, expected);
+  } catch (const InputError& error) {
+    throw InputError("--input {}: {}", name, error.what());
+  }
+}
+
 }  // namespace
 
-NamedTensors read_operands(const Signature& signature, const std::vector<std::string>& arguments) {
+void fit_to_files(Workload& workload, const std::vector<std::string>& arguments) {
+  if (arguments.empty()) return;
+  std::map<std::string, std::string> paths;
+  // A name may hold '='.
+  for (const std::string& input : arguments) {
+    for (size_t end = input.find('='); end != std::string::npos; end = input.find('=', end + 1)) {
+      workload.given.insert(input.substr(0, end));
+      paths[input.substr(0, end)] = input.substr(end + 1);
+    }
+  }
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, OpenAxis> sources;
+  for (const OpenAxis& axis : open_axes(workload)) {
+    const auto& [input, position, dimension] = axis;
+    if (!paths.contains(input)) continue;
+    if (!shapes.contains(input)) shapes[input] = read_input(input, paths[input], {}).type().shape;
+    require(position < shapes[input].size(), "--input {}: its shape {} has no axis {} for {}",
+            input, to_string(shapes[input]), position, dimension);
+    const int64_t extent = shapes[input][position];
+    const OpenAxis& first = sources.emplace(dimension, axis).first->second;
+    const int64_t bound = workload.dims.emplace(dimension, extent).first->second;
+    require(bound == extent, "{} is {} in axis {} of '{}', but {} in axis {} of '{}'", dimension,
+            bound, first.position, first.input, extent, position, input);
+  }
+}
+
+NamedTensors read_operands(const Signature& signature, const std::vector<std::string>& arguments,
+                           Extents extents) {
+  for (const Dimension& dimension : signature.dimensions)
+    extents.emplace(dimension.name, dimension.most);
   const Entries entries = operands_of(signature);
   NamedTensors operands;
   for (const std::string& argument : arguments) {
     const auto [index, path] = match(entries, argument, "--input");
     const auto& [name, type] = entries[index];
     if (operands.contains(name)) throw InputError("--input gives '{}' twice", name);
-    try {
-      operands[name] = read_npy(path, type);
-    } catch (const InputError& error) {
-      throw InputError("--input {}: {}", name, error.what());
-    }
+    operands[name] =
+        read_input(name, path, varies(type.shape) ? std::nullopt : std::optional(type));
   }
   Entries missing;
   for (size_t index = 0; index < entries.size(); ++index) {
     const auto& [name, type] = entries[index];
-    if (arguments.empty()) operands[name] = seeded(type, index >= signature.inputs.size(), index);
+    if (arguments.empty()) {
+      operands[name] = seeded({type.dtype, shape_at(type.shape, extents)},
+                              index >= signature.inputs.size(), index);
+    }
     if (!operands.contains(name)) missing.push_back(entries[index]);
   }
   require(missing.empty(), "no --input for {}; give every operand, or none for random data",

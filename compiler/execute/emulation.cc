@@ -23,8 +23,8 @@ opsmith_status load(opsmith_executor*, const opsmith_code* code, void** module) 
   return OPSMITH_OK;
 }
 
-opsmith_status launch(opsmith_executor*, void* module, int32_t index, void* const* parameters,
-                      void*) {
+opsmith_status launch(opsmith_executor*, void* module, int32_t index, int64_t,
+                      void* const* parameters, void*) {
   const auto* code = static_cast<const opsmith_code*>(module);
   const auto* image = static_cast<const EmulatedImage*>(code->image);
   const auto [program, routine] = image->routines[index];

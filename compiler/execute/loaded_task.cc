@@ -50,10 +50,11 @@ LoadedTask::Call LoadedTask::bind(const Addresses& addresses, bool at_load) cons
   for (int index = 0; index < routines.size(); ++index) {
     if (routines[index].at_load == at_load) launches[index] = parameters(index, addresses);
   }
-  return [launches = std::move(launches), executor = runner_.executor(), module = module_.get(),
-          stream = runner_.stream()] {
+  return [launches = std::move(launches), &routines, executor = runner_.executor(),
+          module = module_.get(), stream = runner_.stream()] {
     for (const auto& [routine, parameters] : launches)
-      require(executor->launch(executor, module, routine, parameters.data(), stream));
+      require(executor->launch(executor, module, routine, routines[routine].items,
+                               parameters.data(), stream));
   };
 }
 

@@ -28,16 +28,14 @@ Sample::Sample(const Runner& runner, std::shared_ptr<const LoadedTask> task, dou
     Part& part = parts_.emplace_back();
     part.routine = compiled.image.code()->routines[index];
     part.index = index;
-    const int64_t items = part.routine.items;
+    const int64_t items = part.items = compiled.program.routines[index].items;
     // Every thread gets an item, because they compete for caches and memory.
     part.count =
         std::max<int64_t>(std::llround(share * items / 2), ceil_div(compiled.target.threads, 2));
     if (2 * part.count >= items) part.count = items;
     part.first = static_cast<int64_t>(kPlace * std::max<int64_t>(items / 2 - part.count, 0));
-    opsmith_routine& sampled = routines_.emplace_back(part.routine);
-    sampled.function = run_items;
-    sampled.items = std::min(2 * part.count, items);
-    part.share = static_cast<double>(sampled.items) / items;
+    routines_.emplace_back(part.routine).function = run_items;
+    part.share = static_cast<double>(std::min(2 * part.count, items)) / items;
   }
   code_.routine_count = static_cast<int32_t>(routines_.size());
   code_.routines = routines_.data();
@@ -51,7 +49,7 @@ void Sample::run_items(void* const* parameters, int64_t first, int64_t end, void
   };
   const double start_us = opsmith_microseconds();
   run(first, std::min(end, part.count), part.first);
-  run(std::max(first, part.count), end, part.routine.items - part.first - 2 * part.count);
+  run(std::max(first, part.count), end, part.items - part.first - 2 * part.count);
   part.busy_us += opsmith_microseconds() - start_us;
 }
 
@@ -62,7 +60,8 @@ void Sample::run(const Addresses& addresses) {
     part.parameters = task_->parameters(part.index, addresses);
     part.busy_us = 0;
     void* const parameter = &part;
-    require(executor->launch(executor, module_.get(), at, &parameter, runner_.stream()));
+    const int64_t sampled = std::min(2 * part.count, part.items);
+    require(executor->launch(executor, module_.get(), at, sampled, &parameter, runner_.stream()));
   }
 }
 
@@ -71,7 +70,7 @@ void Sample::run(const Addresses& addresses) {
 double Sample::whole_us() const {
   double total = 0;
   for (const Part& part : parts_) {
-    const int64_t items = part.routine.items;
+    const int64_t items = part.items;
     total += part.busy_us / part.share * ceil_div(items, task_->code().target.threads) / items;
   }
   return total;
@@ -80,7 +79,7 @@ double Sample::whole_us() const {
 double Sample::share() const {
   double spent_us = 0;
   for (const Part& part : parts_)
-    spent_us += part.busy_us / std::min<int64_t>(part.routine.items, task_->code().target.threads);
+    spent_us += part.busy_us / std::min<int64_t>(part.items, task_->code().target.threads);
   return spent_us / whole_us();
 }
 

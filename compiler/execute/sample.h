@@ -31,6 +31,7 @@ class Sample {
   struct Part {
     int index = 0;
     opsmith_routine routine{};
+    int64_t items = 0;
     std::vector<void*> parameters;
     // The first stretch, which the second mirrors. Together they may cover every item.
     int64_t first = 0;

@@ -21,6 +21,8 @@ class LoadedPlan {
     table_.weights = weights_.data();
     for (const std::string& error : plan_->errors) errors_.push_back(error.c_str());
     table_.errors = errors_.data();
+    for (const std::string& text : plan_->sizes.texts()) texts_.push_back(text.c_str());
+    table_.sizes.texts = texts_.data();
   }
   ~LoadedPlan() { opsmith_instance_unload(&instance_); }
 
@@ -42,6 +44,7 @@ class LoadedPlan {
   std::vector<Tensor> copies_;
   std::vector<const void*> weights_;
   std::vector<const char*> errors_;
+  std::vector<const char*> texts_;
   opsmith_plan table_;
   opsmith_instance instance_;
 };
@@ -50,7 +53,10 @@ const Tensor& operand_for(const Signature::Entry& entry, const NamedTensors& ope
   const auto found = operands.find(entry.name);
   if (found == operands.end())
     throw InputError("no value for '{}' ({})", entry.name, to_string(entry.type));
-  if (found->second.type() != entry.type) {
+  const auto& [dtype, shape] = found->second.type();
+  const bool fits = varies(entry.type.shape) ? shape.size() == entry.type.shape.size()
+                                             : shape == entry.type.shape;
+  if (dtype != entry.type.dtype || !fits) {
     throw InputError("'{}' must be {}, not {}", entry.name, to_string(entry.type),
                      to_string(found->second.type()));
   }
@@ -64,10 +70,14 @@ Executable executable_of(Plan plan) {
   const auto load = [shared](const Runner& runner, const void* const* constants) {
     const auto loaded = std::make_shared<LoadedPlan>(shared, runner);
     require(opsmith_instance_load(loaded->instance(), constants));
-    return [loaded, stream = runner.stream()](const void* const* inputs, void* const* outputs,
-                                              double* microseconds) {
+    const auto call = [loaded, stream = runner.stream()](
+                          const void* const* inputs, void* const* outputs, double* microseconds) {
       require(opsmith_instance_run(loaded->instance(), inputs, outputs, stream, microseconds));
     };
+    const auto resize = [loaded](const int64_t* const* shapes) {
+      require(opsmith_instance_resize(loaded->instance(), shapes, nullptr));
+    };
+    return Executable::Loaded{call, resize};
   };
   return {shared->signature, load};
 }
@@ -75,25 +85,57 @@ Executable executable_of(Plan plan) {
 Session::Session(const Executable& executable, const Target& target, const Device& device,
                  const NamedTensors& operands)
     : signature_(executable.signature), runner_(device, target) {
-  for (const Signature::Entry& input : signature_.inputs)
-    inputs_.push_back(memory_.emplace_back(runner_.upload(operand_for(input, operands))).get());
-  for (const Signature::Entry& output : signature_.outputs)
-    outputs_.push_back(memory_.emplace_back(runner_.allocate(output.type.bytes())).get());
   std::vector<const void*> constants;
   for (const Signature::Entry& constant : signature_.constants)
     constants.push_back(operand_for(constant, operands).data());
-  call_ = executable.load(runner_, constants.data());
+  loaded_ = executable.load(runner_, constants.data());
+  set_inputs(operands);
+}
+
+void Session::set_inputs(const NamedTensors& operands) {
+  std::vector<Tensor> inputs;
+  for (const Signature::Entry& input : signature_.inputs)
+    inputs.push_back(operand_for(input, operands));
+  if (!signature_.dimensions.empty()) resize(inputs);
+  memory_.clear();
+  inputs_.clear();
+  outputs_.clear();
+  output_types_.clear();
+  for (const Tensor& input : inputs)
+    inputs_.push_back(memory_.emplace_back(runner_.upload(input)).get());
+  for (const Signature::Entry& output : signature_.outputs) {
+    output_types_.push_back({output.type.dtype, shape_at(output.type.shape, extents_)});
+    outputs_.push_back(memory_.emplace_back(runner_.allocate(output_types_.back().bytes())).get());
+  }
+}
+
+void Session::resize(const std::vector<Tensor>& inputs) {
+  std::vector<std::vector<int64_t>> shapes;
+  std::vector<const int64_t*> pointers;
+  shapes.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    const Shape& shape = input.type().shape;
+    pointers.push_back(shapes.emplace_back(shape.begin(), shape.end()).data());
+  }
+  loaded_.resize(pointers.data());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Shape& declared = signature_.inputs[index].type.shape;
+    for (const Dimension& dimension : signature_.dimensions) {
+      const auto axis = std::ranges::find(declared, Size(dimension));
+      if (axis != declared.end()) extents_[dimension.name] = shapes[index][axis - declared.begin()];
+    }
+  }
 }
 
 void Session::call(double* microseconds) const {
-  call_(inputs_.data(), outputs_.data(), microseconds);
+  loaded_.call(inputs_.data(), outputs_.data(), microseconds);
 }
 
 std::vector<Tensor> Session::run() const {
   call(nullptr);
   std::vector<Tensor> results;
   for (size_t index = 0; index < outputs_.size(); ++index)
-    results.push_back(runner_.download(signature_.outputs[index].type, outputs_[index]));
+    results.push_back(runner_.download(output_types_[index], outputs_[index]));
   return results;
 }
 

@@ -12,9 +12,15 @@ struct Executable {
   // Queues one call on the runner's stream; with `microseconds`, also times each step.
   using Call =
       std::function<void(const void* const* inputs, void* const* outputs, double* microseconds)>;
+  // Only for a signature with dimensions; see `resize` in include/opsmith/library.h.
+  using Resize = std::function<void(const int64_t* const* input_shapes)>;
+  struct Loaded {
+    Call call;
+    Resize resize;
+  };
 
   Signature signature;
-  std::function<Call(const Runner& runner, const void* const* constants)> load;
+  std::function<Loaded(const Runner& runner, const void* const* constants)> load;
 };
 
 // Compiles the plan's code into this process when it is loaded.
@@ -27,6 +33,10 @@ class Session {
   Session(const Executable& executable, const Target& target, const Device& device,
           const NamedTensors& operands);
 
+  // Replaces the inputs, and so the extents, which must be inside their ranges and agree.
+  void set_inputs(const NamedTensors& operands);
+  const Extents& extents() const { return extents_; }
+
   // Makes one call, and returns the outputs in the signature's order.
   std::vector<Tensor> run() const;
   // Microseconds a call, copies excluded: `samples` of them, or enough for about `seconds` if 0.
@@ -35,6 +45,7 @@ class Session {
   std::vector<double> profile() const;
 
  private:
+  void resize(const std::vector<Tensor>& inputs);
   void call(double* microseconds) const;
 
   Signature signature_;
@@ -42,7 +53,9 @@ class Session {
   std::vector<DeviceMemory> memory_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
-  Executable::Call call_;
+  std::vector<TensorType> output_types_;
+  Extents extents_;
+  Executable::Loaded loaded_;
 };
 
 }  // namespace opsmith

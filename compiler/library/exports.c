@@ -11,6 +11,7 @@ extern const opsmith_manifest manifest __asm__(OPSMITH_INNER_SYMBOL("manifest"))
 
 struct opsmith_context {
   opsmith_instance instance;
+  int32_t device;
 };
 
 static size_t element_bytes(opsmith_type type) {
@@ -19,20 +20,27 @@ static size_t element_bytes(opsmith_type type) {
   return type == OPSMITH_F16 || type == OPSMITH_BF16 ? 2 : 1;
 }
 
+static size_t alignment_of(const opsmith_tensor* tensor, size_t least) {
+  const size_t element = element_bytes(tensor->type);
+  return element < least ? least : element;
+}
+
+// `first` is the number that the plan's sizes give the first tensor. Constants have no instance.
 static opsmith_status check_pointers(const void* const* pointers,
                                      const opsmith_tensor* const* tensors, int32_t count,
-                                     size_t least_alignment) {
+                                     const opsmith_instance* instance, int32_t first) {
   for (int32_t index = 0; index < count; ++index) {
     const opsmith_tensor* tensor = tensors[index];
-    if (tensor->bytes == 0) continue;
-    if (!pointers || !pointers[index])
+    const size_t alignment = alignment_of(tensor, instance ? instance->executor->alignment : 1);
+    const uintptr_t address = pointers ? (uintptr_t)pointers[index] : 0;
+    if (address != 0 && (address & (alignment - 1)) == 0) continue;
+    if (instance ? opsmith_is_empty(&instance->plan->sizes, instance->values, first + index)
+                 : tensor->bytes == 0)
+      continue;
+    if (address == 0)
       return opsmith_fail(OPSMITH_INVALID_ARGUMENT, "the pointer to '%s' is null", tensor->name);
-    size_t alignment = element_bytes(tensor->type);
-    if (alignment < least_alignment) alignment = least_alignment;
-    if (((uintptr_t)pointers[index] & (alignment - 1)) != 0) {
-      return opsmith_fail(OPSMITH_INVALID_ARGUMENT, "'%s' is not aligned to %zu bytes",
-                          tensor->name, alignment);
-    }
+    return opsmith_fail(OPSMITH_INVALID_ARGUMENT, "'%s' is not aligned to %zu bytes", tensor->name,
+                        alignment);
   }
   return OPSMITH_OK;
 }
@@ -70,27 +78,36 @@ EXPORT(void, destroy, opsmith_context* context) {
   free(context);
 }
 
-EXPORT(opsmith_status, create, const void* const* constants, const opsmith_options* given,
-       opsmith_context** result) {
-  if (!result) return opsmith_fail(OPSMITH_INVALID_ARGUMENT, "there is nowhere to put the context");
-  *result = NULL;
+static opsmith_status load(opsmith_instance* instance, const void* const* constants) {
+  instance->plan = &manifest.plan;
+  instance->code = &manifest.code;
+  const opsmith_status status = opsmith_instance_load(instance, constants);
+  if (status != OPSMITH_UNSUPPORTED || !manifest.portable) return status;
+  opsmith_instance_unload(instance);
+  instance->plan = &manifest.portable->plan;
+  instance->code = &manifest.portable->code;
+  return opsmith_instance_load(instance, constants);
+}
+
+static opsmith_status join(opsmith_instance* instance, const opsmith_instance* other) {
+  instance->plan = other->plan;
+  instance->code = other->code;
+  return opsmith_instance_share(instance, other);
+}
+
+// With the weights of `other`, or if that is null with its own.
+static opsmith_status make_context(const opsmith_context* other, const void* const* constants,
+                                   const opsmith_options* given, opsmith_context** result) {
   opsmith_options options;
   OPSMITH_TRY(read_options(given, &options));
-  OPSMITH_TRY(check_pointers(constants, manifest.info.constants, manifest.info.constant_count, 1));
-  OPSMITH_TRY(opsmith_require_features(manifest.info.target, manifest.features));
-
+  if (other) options.device = other->device;
   opsmith_context* context = malloc(sizeof *context);
   if (!context) return opsmith_out_of_memory(sizeof *context);
-  context->instance = (opsmith_instance){.plan = &manifest.plan, .code = &manifest.code};
-  opsmith_status status = manifest.open(&options, &context->instance.executor);
-  if (status == OPSMITH_OK) status = opsmith_instance_load(&context->instance, constants);
-  if (status == OPSMITH_UNSUPPORTED && context->instance.executor && manifest.portable) {
-    opsmith_instance_unload(&context->instance);
-    context->instance = (opsmith_instance){.plan = &manifest.portable->plan,
-                                           .code = &manifest.portable->code,
-                                           .executor = context->instance.executor};
-    status = opsmith_instance_load(&context->instance, constants);
-  }
+  *context = (opsmith_context){.device = options.device};
+  opsmith_instance* instance = &context->instance;
+  opsmith_status status = manifest.open(&options, &instance->executor);
+  if (status == OPSMITH_OK)
+    status = other ? join(instance, &other->instance) : load(instance, constants);
   if (status == OPSMITH_OK) {
     *result = context;
   } else {
@@ -99,15 +116,52 @@ EXPORT(opsmith_status, create, const void* const* constants, const opsmith_optio
   return status;
 }
 
+static opsmith_status clear(opsmith_context** result) {
+  if (!result) return opsmith_fail(OPSMITH_INVALID_ARGUMENT, "there is nowhere to put the context");
+  *result = NULL;
+  return OPSMITH_OK;
+}
+
+static opsmith_status require_context(const opsmith_context* context) {
+  return context ? OPSMITH_OK : opsmith_fail(OPSMITH_INVALID_ARGUMENT, "the context is null");
+}
+
+EXPORT(opsmith_status, create, const void* const* constants, const opsmith_options* options,
+       opsmith_context** result) {
+  OPSMITH_TRY(clear(result));
+  const opsmith_info* tensors = &manifest.info;
+  OPSMITH_TRY(check_pointers(constants, tensors->constants, tensors->constant_count, NULL, 0));
+  OPSMITH_TRY(opsmith_require_features(manifest.info.target, manifest.features));
+  return make_context(NULL, constants, options, result);
+}
+
+EXPORT(opsmith_status, share, const opsmith_context* other, const opsmith_options* options,
+       opsmith_context** result) {
+  OPSMITH_TRY(clear(result));
+  OPSMITH_TRY(require_context(other));
+  return make_context(other, NULL, options, result);
+}
+
+EXPORT(opsmith_status, resize, opsmith_context* context, const int64_t* const* input_shapes,
+       int64_t* const* output_shapes) {
+  OPSMITH_TRY(require_context(context));
+  return opsmith_instance_resize(&context->instance, input_shapes, output_shapes);
+}
+
+EXPORT(opsmith_status, shapes, const int64_t* extents, int64_t* const* input_shapes,
+       int64_t* const* output_shapes) {
+  return opsmith_write_shapes(&manifest.plan.sizes, extents, input_shapes, output_shapes);
+}
+
 EXPORT(opsmith_status, profile, opsmith_context* context, const void* const* inputs,
        void* const* outputs, void* stream, double* microseconds) {
-  if (!context) return opsmith_fail(OPSMITH_INVALID_ARGUMENT, "the context is null");
+  OPSMITH_TRY(require_context(context));
   const opsmith_info* tensors = &manifest.info;
-  const size_t alignment = context->instance.executor->alignment;
-  OPSMITH_TRY(check_pointers(inputs, tensors->inputs, tensors->input_count, alignment));
+  const opsmith_instance* instance = &context->instance;
+  OPSMITH_TRY(check_pointers(inputs, tensors->inputs, tensors->input_count, instance, 0));
   OPSMITH_TRY(check_pointers((const void* const*)outputs, tensors->outputs, tensors->output_count,
-                             alignment));
-  return opsmith_instance_run(&context->instance, inputs, outputs, stream, microseconds);
+                             instance, tensors->input_count));
+  return opsmith_instance_run(instance, inputs, outputs, stream, microseconds);
 }
 
 EXPORT(opsmith_status, run, opsmith_context* context, const void* const* inputs,
@@ -118,4 +172,4 @@ EXPORT(opsmith_status, run, opsmith_context* context, const void* const* inputs,
 EXPORT(const char*, error, void) { return opsmith_last_error(); }
 
 __attribute__((visibility("default"))) const opsmith_library opsmith_library_table = {
-    sizeof(opsmith_library), info, create, run, profile, destroy, error};
+    sizeof(opsmith_library), info, create, run, profile, destroy, error, share, resize, shapes};

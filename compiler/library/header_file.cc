@@ -28,18 +28,26 @@ opsmith_status {0}_profile(opsmith_context* context, const void* const* inputs,
     void* const* outputs, void* stream, double* microseconds);
 void {0}_destroy(opsmith_context* context);
 const char* {0}_error(void);
+opsmith_status {0}_share(const opsmith_context* other, const opsmith_options* options,
+    opsmith_context** context);
+opsmith_status {0}_resize(opsmith_context* context, const int64_t* const* input_shapes,
+    int64_t* const* output_shapes);
+opsmith_status {0}_shapes(const int64_t* extents, int64_t* const* input_shapes,
+    int64_t* const* output_shapes);
 
 #ifdef __cplusplus
 }}
 #endif
 )";
 
-// Nothing that is left can end a comment or a line.
+// Nothing that is left can start or end a comment, or end a line.
 std::string inside_comment(const std::string& name) {
   std::string text;
   for (unsigned char letter : name) {
+    const bool marks_comment =
+        (letter == '/' && text.ends_with('*')) || (letter == '*' && text.ends_with('/'));
     const bool plain =
-        std::isprint(letter) != 0 && letter != '*' && letter != '?' && letter != '\\';
+        std::isprint(letter) != 0 && !marks_comment && letter != '?' && letter != '\\';
     text += plain ? std::string(1, letter) : fmt::format("\\x{:02x}", letter);
   }
   return text;
@@ -48,8 +56,19 @@ std::string inside_comment(const std::string& name) {
 std::string listing(std::string_view array, const std::vector<Signature::Entry>& entries) {
   std::string text;
   for (size_t index = 0; index < entries.size(); ++index) {
-    text += fmt::format(" *   {}[{}]  \"{}\"  {}\n", array, index,
-                        inside_comment(entries[index].name), to_string(entries[index].type));
+    text +=
+        fmt::format(" *   {}[{}]  \"{}\"  {}\n", array, index, inside_comment(entries[index].name),
+                    inside_comment(to_string(entries[index].type)));
+  }
+  return text;
+}
+
+std::string listing(const std::vector<Dimension>& dimensions) {
+  std::string text;
+  for (size_t index = 0; index < dimensions.size(); ++index) {
+    const Dimension& dimension = dimensions[index];
+    text += fmt::format(" *   dimensions[{}]  \"{}\"  {}..{}\n", index,
+                        inside_comment(dimension.name), dimension.least, dimension.most);
   }
   return text;
 }
@@ -75,10 +94,10 @@ std::string symbol_prefix(const std::filesystem::path& library) {
 }
 
 std::string header_text(const Signature& signature, const std::string& prefix) {
-  return fmt::format("{} for {}.\n *\n{}{}{} */\n\n{}{}", kHeaderBanner, signature.target,
-                     listing("constants", signature.constants), listing("inputs", signature.inputs),
-                     listing("outputs", signature.outputs), abi_header_bytes(),
-                     fmt::format(kDeclarations, prefix));
+  return fmt::format("{} for {}.\n *\n{}{}{}{} */\n\n{}{}", kHeaderBanner, signature.target,
+                     listing(signature.dimensions), listing("constants", signature.constants),
+                     listing("inputs", signature.inputs), listing("outputs", signature.outputs),
+                     abi_header_bytes(), fmt::format(kDeclarations, prefix));
 }
 
 }  // namespace opsmith

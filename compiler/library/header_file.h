@@ -7,7 +7,8 @@
 
 namespace opsmith {
 
-constexpr std::array kLibraryFunctions = {"info", "create", "run", "profile", "destroy", "error"};
+constexpr std::array kLibraryFunctions = {"info",  "create", "run",    "profile", "destroy",
+                                          "error", "share",  "resize", "shapes"};
 constexpr std::string_view kHeaderBanner = "/* Written by opsmith compile";
 
 // The C identifier that starts the names of a library's functions.

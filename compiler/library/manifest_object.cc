@@ -19,18 +19,34 @@ Pointer add_each(DataObject& object, const Values& values, const Add& add) {
   return object.add_pointers(addresses);
 }
 
+Pointer add_texts(DataObject& object, const auto& texts) {
+  return add_each(object, texts, std::mem_fn(&DataObject::add_text));
+}
+
 Pointer add_tensor(DataObject& object, const Signature::Entry& entry) {
   const auto type = std::find(kAbiTypes.begin(), kAbiTypes.end(), entry.type.dtype);
   const Pointer tensor =
       object.add_struct(opsmith_tensor{.size = sizeof(opsmith_tensor),
                                        .type = static_cast<opsmith_type>(type - kAbiTypes.begin()),
                                        .rank = static_cast<int32_t>(entry.type.shape.size()),
-                                       .bytes = static_cast<size_t>(entry.type.bytes())});
+                                       .bytes = static_cast<size_t>(entry.type.bytes().most())});
   object.point(tensor + offsetof(opsmith_tensor, name), object.add_text(entry.name));
-  object.point(
-      tensor + offsetof(opsmith_tensor, shape),
-      object.add<int64_t>(std::vector<int64_t>(entry.type.shape.begin(), entry.type.shape.end())));
+  std::vector<int64_t> most;
+  std::vector<std::string> formulas;
+  for (const Size& extent : entry.type.shape) {
+    most.push_back(extent.most());
+    formulas.push_back(to_string(extent));
+  }
+  object.point(tensor + offsetof(opsmith_tensor, shape), object.add<int64_t>(most));
+  object.point(tensor + offsetof(opsmith_tensor, extents), add_texts(object, formulas));
   return tensor;
+}
+
+Pointer add_dimension(DataObject& object, const Dimension& dimension) {
+  const Pointer added = object.add_struct(opsmith_dimension{
+      .size = sizeof(opsmith_dimension), .least = dimension.least, .most = dimension.most});
+  object.point(added + offsetof(opsmith_dimension, name), object.add_text(dimension.name));
+  return added;
 }
 
 Pointer add_step(DataObject& object, const Signature::Work& work) {
@@ -80,9 +96,11 @@ Pointer add_head(DataObject& object, const Plan& plan, const opsmith_code& code,
   head.info.constant_count = static_cast<int32_t>(signature.constants.size());
   head.info.output_count = static_cast<int32_t>(signature.outputs.size());
   head.info.step_count = static_cast<int32_t>(signature.steps.size());
+  head.info.dimension_count = static_cast<int32_t>(signature.dimensions.size());
   head.plan = plan.table();
   head.plan.places = nullptr;
   head.plan.actions = nullptr;
+  head.plan.sizes = plan.sizes.counts();
   head.plan.weights_in_file = weights_in_order ? std::ssize(plan.weights) : 0;
   head.code.overlaps_launches = code.overlaps_launches;
   head.code.exact_generation = code.exact_generation;
@@ -100,7 +118,10 @@ Pointer add_plan(DataObject& object, const Plan& plan, const std::string& ptx,
   const Pointer head = add_head(object, plan, table.code(plan.target, nullptr), weights_in_order);
   POINT(plan.places, object.add<opsmith_place>(plan.places));
   POINT(plan.actions, object.add<opsmith_action>(plan.actions));
-  POINT(plan.errors, add_each(object, plan.errors, std::mem_fn(&DataObject::add_text)));
+  POINT(plan.errors, add_texts(object, plan.errors));
+  POINT(plan.sizes.entries, object.add<opsmith_size>(plan.sizes.entries()));
+  POINT(plan.sizes.texts, add_texts(object, plan.sizes.texts()));
+  POINT(plan.sizes.axes, object.add<opsmith_axis>(plan.sizes.axes()));
   POINT(code.image, object.add_text(ptx));
   POINT(code.routines, add_routines(object, table.routines(), plan.target.backend == Backend::cpu));
   return head;
@@ -130,11 +151,12 @@ DataObject manifest_object(const Plan& plan, const std::string& ptx,
   POINT(info.constants, add_each(object, signature.constants, add_tensor));
   POINT(info.outputs, add_each(object, signature.outputs, add_tensor));
   POINT(info.steps, add_each(object, signature.steps, add_step));
+  POINT(info.dimensions, add_each(object, signature.dimensions, add_dimension));
   PlacedWeights placed;
   POINT(plan.weights, add_weights(object, plan.weights, placed));
   if (portable) POINT(portable, add_portable(object, *portable, placed));
   POINT(open, object.external(on_cpu ? "opsmith_open_cpu" : "opsmith_open_cuda"));
-  POINT(features, add_each(object, plan.target.features, std::mem_fn(&DataObject::add_text)));
+  POINT(features, add_texts(object, plan.target.features));
 #undef POINT
   return object;
 }

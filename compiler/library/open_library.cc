@@ -9,6 +9,7 @@
 #include "compiler/base/file.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/execute/driver.h"
+#include "compiler/language/constants.h"
 #include "compiler/library/abi_types.h"
 #include "compiler/library/library.h"
 
@@ -29,20 +30,30 @@ void check_loadable(const std::filesystem::path& path) {
   }
 }
 
-std::vector<Signature::Entry> entries_of(const opsmith_tensor* const* tensors, int32_t count) {
+std::vector<Signature::Entry> entries_of(const opsmith_tensor* const* tensors, int32_t count,
+                                         const NamedSizes& dimensions) {
   std::vector<Signature::Entry> entries;
   for (const opsmith_tensor* tensor : std::span(tensors, count)) {
-    entries.push_back(
-        {tensor->name,
-         {kAbiTypes.at(tensor->type), {tensor->shape, tensor->shape + tensor->rank}}});
+    Shape shape(tensor->shape, tensor->shape + tensor->rank);
+    for (int axis = 0; !dimensions.empty() && axis < tensor->rank; ++axis)
+      shape[axis] = evaluate_size(tensor->name, tensor->extents[axis], dimensions);
+    entries.push_back({tensor->name, {kAbiTypes.at(tensor->type), shape}});
   }
   return entries;
 }
 
 Signature signature_of(const opsmith_info& info) {
-  Signature signature{info.target, info.threads, entries_of(info.inputs, info.input_count),
-                      entries_of(info.constants, info.constant_count),
-                      entries_of(info.outputs, info.output_count)};
+  Signature signature{info.target, info.threads};
+  NamedSizes sizes;
+  const int32_t count = info.size > offsetof(opsmith_info, dimensions) ? info.dimension_count : 0;
+  for (int32_t index = 0; index < count; ++index) {
+    const opsmith_dimension& each = *info.dimensions[index];
+    sizes[each.name] = dimension_named(each.name, each.least, each.most);
+    signature.dimensions.push_back(sizes[each.name].dimensions().at(0));
+  }
+  signature.inputs = entries_of(info.inputs, info.input_count, sizes);
+  signature.constants = entries_of(info.constants, info.constant_count, sizes);
+  signature.outputs = entries_of(info.outputs, info.output_count, sizes);
   for (const opsmith_step* step : std::span(info.steps, info.step_count)) {
     const bool has_bytes = step->size > offsetof(opsmith_step, bytes);
     signature.steps.push_back({step->task, step->operations, has_bytes ? step->bytes : 0});
@@ -68,13 +79,17 @@ Executable open_library(const std::filesystem::path& library) {
     require(table->create(constants, &runner.options(), &created), table->error);
     const std::shared_ptr<opsmith_context> context(
         created, [handle, table](opsmith_context* owned) { table->destroy(owned); });
-    return [context, table, stream = runner.stream()](const void* const* inputs,
-                                                      void* const* outputs, double* microseconds) {
+    const auto call = [context, table, stream = runner.stream()](
+                          const void* const* inputs, void* const* outputs, double* microseconds) {
       require(microseconds == nullptr
                   ? table->run(context.get(), inputs, outputs, stream)
                   : table->profile(context.get(), inputs, outputs, stream, microseconds),
               table->error);
     };
+    const auto resize = [context, table](const int64_t* const* shapes) {
+      require(table->resize(context.get(), shapes, nullptr), table->error);
+    };
+    return Executable::Loaded{call, resize};
   };
   return {signature_of(*table->info()), load};
 }

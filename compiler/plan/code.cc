@@ -31,10 +31,10 @@ RoutineTable::RoutineTable(std::span<const Program> programs) {
       const Routine& routine = programs[program].routines[index];
       exact_generation_ |= routine.exact_generation;
       symbols_.push_back(routine_symbol(program, index));
-      routines_.push_back({.items = routine.items.most(),
-                           .local_bytes = routine.local_bytes,
+      routines_.push_back({.local_bytes = routine.local_bytes,
                            .block_threads = routine.block_threads,
-                           .parameter_count = static_cast<int32_t>(routine.parameters.size())});
+                           .parameter_count = static_cast<int32_t>(routine.parameters.size() +
+                                                                   routine.dimensions.size())});
       add_tensor_maps(routine, programs[program].buffers, routines_.back());
     }
   }

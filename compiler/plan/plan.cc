@@ -16,7 +16,7 @@ namespace {
 
 // The memory of one buffer, or of a value and its views.
 struct Storage {
-  int64_t bytes = 0;
+  Size bytes;
   // The caller's tensor. Everything else goes into the arena that its uses call for.
   std::optional<opsmith_place> place;
   // The constant or weight that it holds, until that has a place or has been copied in.
@@ -30,16 +30,34 @@ struct Action {
   int routine = OPSMITH_COPY;
   std::vector<int> storages;
   int step = -1;
+  // A launch's items, as an entry of the plan's sizes, and the dimensions that it takes.
+  int32_t items = 0;
+  std::vector<Dimension> dimensions;
+};
+
+struct LoweredVariant {
+  int program = 0;
+  int first_routine = 0;
+  std::map<int, Recipe> recipes;
+  // It runs where the task's work is above the one and at most the other.
+  int64_t above = 0;
+  int64_t up_to = 0;
 };
 
 struct LoweredTask {
-  int program = 0;
-  int first_routine = 0;
   // The buffers of the operands, and then of the results.
   std::vector<int> tensors;
-  Signature::Work work;
-  std::map<int, Recipe> recipes;
+  Signature::Work listing;
+  Size work;
+  std::vector<LoweredVariant> variants;
 };
+
+Signature::Work listing_of(const Task& task) {
+  Extents most;
+  for (const Dimension& dimension : dimensions_of(task.definition))
+    most[dimension.name] = dimension.most;
+  return listing_at(task, most);
+}
 
 class Planner {
  public:
@@ -50,6 +68,8 @@ class Planner {
         choose_(choose) {
     plan_.target = target;
     plan_.signature = {target.name(), target.threads};
+    plan_.signature.dimensions = graph_.dimensions;
+    plan_.sizes = SizeTable(graph_.dimensions);
   }
 
   Plan finish() && {
@@ -65,19 +85,30 @@ class Planner {
     std::vector<Action> actions = std::move(load_actions_);
     actions.insert(actions.end(), call_actions_.begin(), call_actions_.end());
     assign_arenas(actions);
-    for (const Action& action : actions) {
-      plan_.actions.push_back({action.routine, static_cast<int32_t>(plan_.places.size()),
-                               storages_[action.storages[0]].bytes, action.step});
-      for (int storage : action.storages) {
-        opsmith_place place = *storages_[whole_of(storage)].place;
-        place.at += storages_[storage].offset;
-        plan_.places.push_back(place);
-      }
-    }
+    for (const Action& action : actions) write_action(action);
+    for (const Signature::Entry& input : plan_.signature.inputs)
+      plan_.sizes.add_tensor(input.name, input.type.shape, true);
+    for (const Signature::Entry& output : plan_.signature.outputs)
+      plan_.sizes.add_tensor(output.name, output.type.shape, false);
     return std::move(plan_);
   }
 
  private:
+  void write_action(const Action& action) {
+    const int32_t amount = action.routine == OPSMITH_COPY
+                               ? plan_.sizes.add(storages_[action.storages[0]].bytes)
+                               : action.items;
+    plan_.actions.push_back(
+        {action.routine, static_cast<int32_t>(plan_.places.size()), amount, action.step});
+    for (const int storage : action.storages) {
+      opsmith_place place = *storages_[whole_of(storage)].place;
+      place.at += storages_[storage].offset;
+      plan_.places.push_back(place);
+    }
+    for (const Dimension& dimension : action.dimensions)
+      plan_.places.push_back({OPSMITH_EXTENT, plan_.sizes.add(Size(dimension))});
+  }
+
   int add_storage(Storage storage) {
     storages_.push_back(storage);
     return static_cast<int>(storages_.size()) - 1;
@@ -119,8 +150,8 @@ class Planner {
       part.offset = window.offset * byte_size(type.dtype);
       // A kernel may load from anywhere in its buffer, which here includes the last gap.
       const TensorType with_gaps{type.dtype, *shape_in(window, type.shape)};
-      int64_t& bytes = storages_[storage_of_[window.whole]].bytes;
-      bytes = std::max<int64_t>(bytes, part.offset + with_gaps.bytes());
+      Size& bytes = storages_[storage_of_[window.whole]].bytes;
+      bytes = std::max(bytes.most(), part.offset + with_gaps.bytes().most());
     }
   }
 
@@ -139,7 +170,7 @@ class Planner {
       const int storage = storage_of_[output.value];
       if (written_by_call[storage] && !storages_[storage].place) {
         storages_[storage].place = place;
-      } else if (type.bytes() > 0) {
+      } else if (type.bytes().most() > 0) {
         copies.push_back({OPSMITH_COPY, {add_storage({type.bytes(), place}), storage}});
       }
     }
@@ -157,33 +188,44 @@ class Planner {
     if (const auto found = lowered_.find(key); found != lowered_.end()) return found->second;
     const Task task = parse_task(text);
     const Definition& definition = task.definition;
-    LoweredTask result{static_cast<int>(plan_.programs.size()),
-                       routine_count_,
-                       definition.operands(),
-                       {text, operation_count(definition), bytes_moved(definition)}};
+    LoweredTask result{definition.operands(), listing_of(task), work_of(definition)};
+    result.listing.task = text;
     std::ranges::copy(definition.results(), std::back_inserter(result.tensors));
-    plan_.tasks.push_back(text);
-    if (!schedules_.contains(text)) schedules_[text] = choose_(task).back().schedule;
-    const auto lower_in_windows = [&](const Schedule& schedule) {
+    if (!variants_.contains(text)) variants_[text] = choose_(task);
+    const std::vector<Variant>& variants = variants_[text];
+    int64_t above = -1;
+    for (const Variant& variant : variants) {
+      const int64_t up_to = &variant == &variants.back() ? INT64_MAX : variant.up_to;
+      const Program& program = plan_.programs.emplace_back(
+          lower_in_windows(definition, variant.schedule, result.tensors, storages));
+      result.variants.push_back({static_cast<int>(plan_.tasks.size()), routine_count_,
+                                 recipes_of(program), above, up_to});
+      plan_.tasks.push_back(text);
+      routine_count_ += static_cast<int>(program.routines.size());
+      above = std::max(above, up_to);
+    }
+    return lowered_[key] = std::move(result);
+  }
+
+  Program lower_in_windows(const Definition& definition, Schedule schedule,
+                           const std::vector<int>& tensors,
+                           const std::vector<int>& storages) const {
+    const auto attempt = [&] {
       Program program = lower(definition, schedule, plan_.target);
       for (size_t at = 0; at < storages.size(); ++at) {
-        Shape& shape = program.buffers[result.tensors[at]].type.shape;
+        Shape& shape = program.buffers[tensors[at]].type.shape;
         shape = *shape_in(storages_[storages[at]].window, shape);
       }
       return program;
     };
-    Program& program = plan_.programs.emplace_back(lower_in_windows(schedules_[text]));
-    // A gap among a matrix's rows defeats a GPU's copy engine, which only producers use.
-    if (!std::ranges::all_of(program.routines, [&](const Routine& routine) {
+    Program program = attempt();
+    if (std::ranges::all_of(program.routines, [&](const Routine& routine) {
           return tensor_maps_of(routine, program.buffers).has_value();
-        })) {
-      Schedule without_producers = schedules_[text];
-      for (KernelSchedule& kernel : without_producers.kernels) kernel.prefetch = false;
-      program = lower_in_windows(without_producers);
-    }
-    routine_count_ += static_cast<int>(program.routines.size());
-    result.recipes = recipes_of(program);
-    return lowered_[key] = std::move(result);
+        }))
+      return program;
+    // A gap among a matrix's rows defeats a GPU's copy engine, which only producers use.
+    for (KernelSchedule& kernel : schedule.kernels) kernel.prefetch = false;
+    return attempt();
   }
 
   void add_step(const Step& step) {
@@ -193,7 +235,7 @@ class Planner {
     std::vector<Signature::Work>& listed = plan_.signature.steps;
     const bool is_listed = !step.at_load && step.error.empty();
     add_task(step.task, storages, step.at_load, is_listed ? static_cast<int>(listed.size()) : -1);
-    if (is_listed) listed.push_back(lowered(step.task, storages).work);
+    if (is_listed) listed.push_back(lowered(step.task, storages).listing);
     if (!step.error.empty()) add_tally(step);
   }
 
@@ -209,7 +251,14 @@ class Planner {
   void add_task(const std::string& text, const std::vector<int>& storages, bool runs_at_load,
                 int step_number) {
     const LoweredTask& task = lowered(text, storages);
-    const Program& program = plan_.programs[task.program];
+    for (const LoweredVariant& variant : task.variants)
+      add_variant(task, variant, storages, runs_at_load, step_number);
+  }
+
+  // No two variants' temporaries are in use at one moment, so they share their memory.
+  void add_variant(const LoweredTask& task, const LoweredVariant& variant,
+                   const std::vector<int>& storages, bool runs_at_load, int step_number) {
+    const Program& program = plan_.programs[variant.program];
     std::map<int, int> storage_of_buffer;
     for (size_t at = 0; at < storages.size(); ++at)
       storage_of_buffer[task.tensors[at]] = storages[at];
@@ -225,8 +274,8 @@ class Planner {
     };
 
     for (int index = 0; index < program.routines.size(); ++index) {
-      if (task.recipes.contains(index)) {
-        const auto& [recipe, sources, products] = task.recipes.at(index);
+      if (variant.recipes.contains(index)) {
+        const auto& [recipe, sources, products] = variant.recipes.at(index);
         const auto [made, is_new] =
             made_.try_emplace({recipe, storages_of(sources)}, storages_of(products));
         for (size_t at = 0; at < products.size(); ++at)
@@ -234,10 +283,18 @@ class Planner {
         if (!is_new) continue;
       }
       const Routine& routine = program.routines[index];
-      const bool at_load = runs_at_load || routine.at_load;
-      (at_load ? load_actions_ : call_actions_)
-          .push_back({task.first_routine + index, storages_of(routine.parameters),
-                      at_load ? -1 : step_number});
+      Action action{variant.first_routine + index, storages_of(routine.parameters)};
+      if (runs_at_load || routine.at_load) {
+        require(routine.dimensions.empty() && !routine.items.varies(),
+                "{}: what it computes from constants, at load, cannot vary", task.listing.task);
+        action.items = plan_.sizes.add(routine.items);
+        load_actions_.push_back(action);
+        continue;
+      }
+      action.step = step_number;
+      action.items = plan_.sizes.add_where(routine.items, task.work, variant.above, variant.up_to);
+      action.dimensions = routine.dimensions;
+      call_actions_.push_back(action);
     }
   }
 
@@ -281,7 +338,7 @@ class Planner {
       for (const int part : actions[moment].storages) {
         const int storage = whole_of(part);
         if (storages_[storage].place) continue;
-        const Lifetime fresh{storages_[storage].bytes, moment};
+        const Lifetime fresh{storages_[storage].bytes.most(), moment};
         lifetimes.try_emplace(storage, fresh).first->second.last = moment;
       }
     }
@@ -312,7 +369,7 @@ class Planner {
   // By value id.
   std::vector<int> storage_of_;
   std::map<const Value*, opsmith_place> declared_;
-  std::map<std::string, Schedule> schedules_;
+  std::map<std::string, std::vector<Variant>> variants_;
   // By text, and by the run and pitch of each operand and result.
   std::map<std::pair<std::string, Shape>, LoweredTask> lowered_;
   // The storages that a recipe has made from some others.
@@ -324,11 +381,19 @@ class Planner {
 
 }  // namespace
 
+Signature::Work listing_at(const Task& task, const Extents& extents) {
+  const Definition fixed = definition_at(task.definition, extents);
+  return {task.text, operation_count(fixed), bytes_moved(fixed)};
+}
+
 opsmith_plan Plan::table() const {
   opsmith_plan table{.places = places.data(),
                      .actions = actions.data(),
                      .load_actions = load_actions,
-                     .action_count = static_cast<int32_t>(actions.size())};
+                     .action_count = static_cast<int32_t>(actions.size()),
+                     .sizes = sizes.counts()};
+  table.sizes.entries = sizes.entries().data();
+  table.sizes.axes = sizes.axes().data();
   std::copy(arena_bytes.begin(), arena_bytes.end(), table.arena_bytes);
   return table;
 }

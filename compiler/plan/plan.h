@@ -5,6 +5,7 @@
 #include "compiler/graph/partition.h"
 #include "compiler/ir/program.h"
 #include "compiler/ir/schedule.h"
+#include "compiler/plan/size_table.h"
 #include "compiler/runtime/instance.h"
 
 namespace opsmith {
@@ -15,6 +16,7 @@ struct Signature {
     std::string name;
     TensorType type;
   };
+  // At the largest extents.
   struct Work {
     std::string task;
     double operations = 0;
@@ -26,14 +28,17 @@ struct Signature {
   std::vector<Entry> constants;
   std::vector<Entry> outputs;
   std::vector<Work> steps;
+  std::vector<Dimension> dimensions;
 };
+
+Signature::Work listing_at(const Task& task, const Extents& extents);
 
 // A graph as the runtime's tables; see compiler/runtime/instance.h.
 struct Plan {
   Target target;
   Signature signature;
-  // One for each distinct task and its tensors' strides. Actions number their routines in one
-  // sequence.
+  // One for each distinct task, its tensors' strides and its variant. Actions number their routines
+  // in one sequence.
   std::vector<Program> programs;
   std::vector<std::string> tasks;
 
@@ -43,8 +48,9 @@ struct Plan {
   int load_actions = 0;
   std::array<int64_t, OPSMITH_ARENAS> arena_bytes = {};
   std::vector<std::string> errors;
+  SizeTable sizes;
 
-  // Points into this plan, and leaves `weights` and `errors` to the caller.
+  // Points into this plan, and leaves `weights`, `errors` and `sizes.texts` to the caller.
   opsmith_plan table() const;
 };
 

@@ -81,11 +81,11 @@ static void unload(opsmith_executor* self, void* loaded) {
   free(module);
 }
 
-static opsmith_status launch(opsmith_executor* self, void* loaded, int32_t index,
+static opsmith_status launch(opsmith_executor* self, void* loaded, int32_t index, int64_t items,
                              void* const* parameters, void*) {
   const cpu_module* module = loaded;
   const opsmith_routine* routine = &module->code->routines[index];
-  const opsmith_job job = {routine->function, parameters, routine->items, module->local,
+  const opsmith_job job = {routine->function, parameters, items, module->local,
                            module->local_stride};
   opsmith_pool_run(((cpu_executor*)self)->pool, &job);
   return OPSMITH_OK;
@@ -111,7 +111,7 @@ static void close_executor(opsmith_executor* self) {
 opsmith_status opsmith_open_cpu(const opsmith_options* options, opsmith_executor** executor) {
   cpu_executor* cpu = malloc(sizeof *cpu);
   if (!cpu) return opsmith_out_of_memory(sizeof *cpu);
-  *cpu = (cpu_executor){.base = {1, allocate, release, allocate, release, copy, load, unload,
+  *cpu = (cpu_executor){.base = {1, false, allocate, release, allocate, release, copy, load, unload,
                                  launch, wait_for, start, stop, close_executor},
                         .threads = options->threads};
   const opsmith_status status = opsmith_pool_create(cpu->threads, &cpu->pool);

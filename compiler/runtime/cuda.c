@@ -136,7 +136,7 @@ static opsmith_status encode(const opsmith_cuda* cuda, const opsmith_tensor_map*
                       map->strides, box, steps, 0, kCudaMapSwizzle128, kCudaMapFetch128, 0);
 }
 
-static opsmith_status launch(opsmith_executor* self, void* loaded, int32_t index,
+static opsmith_status launch(opsmith_executor* self, void* loaded, int32_t index, int64_t items,
                              void* const* parameters, void* stream) {
   const opsmith_cuda* cuda = driver(self);
   const cuda_module* module = loaded;
@@ -151,7 +151,7 @@ static opsmith_status launch(opsmith_executor* self, void* loaded, int32_t index
   }
   opsmith_cuda_launch_attribute overlap = {.id = kCudaLaunchProgrammaticSerialization, .value = 1};
   const opsmith_cuda_launch shape = {
-      .grid = {routine->items, 1, 1},
+      .grid = {items, 1, 1},
       .block = {routine->block_threads, 1, 1},
       .shared_bytes = routine->local_bytes,
       .stream = stream,
@@ -192,8 +192,9 @@ static void close_executor(opsmith_executor* self) {
 opsmith_status opsmith_open_cuda(const opsmith_options* options, opsmith_executor** executor) {
   cuda_executor* gpu = malloc(sizeof *gpu);
   if (!gpu) return opsmith_out_of_memory(sizeof *gpu);
-  *gpu = (cuda_executor){.base = {16, allocate, release, allocate_on_host, release_on_host, copy,
-                                  load, unload, launch, wait_for, start, stop, close_executor}};
+  *gpu =
+      (cuda_executor){.base = {16, true, allocate, release, allocate_on_host, release_on_host, copy,
+                               load, unload, launch, wait_for, start, stop, close_executor}};
   const opsmith_status status = opsmith_cuda_open(&gpu->cuda, options->device);
   if (status == OPSMITH_OK) {
     *executor = &gpu->base;

@@ -41,9 +41,9 @@ enum { kMostTensorMaps = 2 };
 typedef struct opsmith_routine {
   const char* symbol;
   opsmith_cpu_function function;
-  int64_t items;
   int64_t local_bytes;
   int32_t block_threads;
+  // Its buffers and its dimensions.
   int32_t parameter_count;
   int64_t map_count;
   opsmith_tensor_map maps[kMostTensorMaps];
@@ -67,8 +67,11 @@ typedef struct opsmith_executor opsmith_executor;
 struct opsmith_executor {
   // What a routine's parameters need beyond their element's alignment.
   size_t alignment;
+  // Whether other executors of the device may launch from a module, at the same time, and unload
+  // it.
+  bool shares_modules;
 
-  // Aligned to at least 256 bytes; `bytes` is not 0.
+  // Aligned to at least 256 bytes; `bytes` is not 0. Any executor of the device may release it.
   opsmith_status (*allocate)(opsmith_executor* self, size_t bytes, void** memory);
   void (*release)(opsmith_executor* self, void* memory, size_t bytes);
   // The same, for memory that both kernels and the host can address.
@@ -81,7 +84,8 @@ struct opsmith_executor {
   // `code` must outlive the module.
   opsmith_status (*load)(opsmith_executor* self, const opsmith_code* code, void** module);
   void (*unload)(opsmith_executor* self, void* module);
-  opsmith_status (*launch)(opsmith_executor* self, void* module, int32_t routine,
+  // `items` is not 0.
+  opsmith_status (*launch)(opsmith_executor* self, void* module, int32_t routine, int64_t items,
                            void* const* parameters, void* stream);
   opsmith_status (*wait)(opsmith_executor* self, void* stream);
 

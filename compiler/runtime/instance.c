@@ -1,8 +1,14 @@
 #include "compiler/runtime/instance.h"
 
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+struct opsmith_owners {
+  atomic_int count;
+};
 
 // The tensors of each region that is not an arena.
 typedef const void* const* tensor_lists[OPSMITH_REGIONS];
@@ -12,20 +18,27 @@ static int32_t place_count(const opsmith_instance* instance, const opsmith_actio
   return instance->code->routines[action->routine].parameter_count;
 }
 
+static void* parameter_at(const opsmith_instance* instance, opsmith_place place,
+                          const tensor_lists tensors) {
+  if (place.region < OPSMITH_ARENAS) return (char*)instance->arenas[place.region] + place.at;
+  if (place.region == OPSMITH_EXTENT) return (void*)instance->values[place.at];
+  // A caller may leave out a list of empty tensors.
+  return tensors[place.region] ? (void*)tensors[place.region][place.at] : NULL;
+}
+
 static opsmith_status perform(const opsmith_instance* instance, const opsmith_action* action,
                               const tensor_lists tensors, void* stream) {
-  const bool copies = action->routine == OPSMITH_COPY;
+  const int64_t amount = instance->values[action->amount];
+  if (amount <= 0) return OPSMITH_OK;
   const int32_t count = place_count(instance, action);
-  void* addresses[count];
-  for (int32_t index = 0; index < count; ++index) {
-    const opsmith_place place = instance->plan->places[action->first_place + index];
-    addresses[index] = place.region < OPSMITH_ARENAS
-                           ? (char*)instance->arenas[place.region] + place.at
-                           : (void*)tensors[place.region][place.at];
-  }
+  const opsmith_place* places = &instance->plan->places[action->first_place];
+  void* parameters[count];
+  for (int32_t index = 0; index < count; ++index)
+    parameters[index] = parameter_at(instance, places[index], tensors);
   opsmith_executor* executor = instance->executor;
-  return copies ? executor->copy(executor, addresses[0], addresses[1], action->bytes, stream)
-                : executor->launch(executor, instance->module, action->routine, addresses, stream);
+  if (action->routine == OPSMITH_COPY)
+    return executor->copy(executor, parameters[0], parameters[1], amount, stream);
+  return executor->launch(executor, instance->module, action->routine, amount, parameters, stream);
 }
 
 static opsmith_status allocate_arena(opsmith_instance* instance, opsmith_region arena) {
@@ -88,8 +101,25 @@ static opsmith_status perform_load_actions(const opsmith_instance* instance,
   return OPSMITH_OK;
 }
 
+// What runs at load does not depend on the extents.
+static opsmith_status start_sizes(opsmith_instance* instance) {
+  const opsmith_sizes* sizes = &instance->plan->sizes;
+  const size_t bytes = (sizes->count + 1) * sizeof *instance->values;
+  instance->values = malloc(bytes);
+  if (!instance->values) return opsmith_out_of_memory(bytes);
+  for (int32_t dimension = 0; dimension < sizes->dimension_count; ++dimension)
+    instance->values[dimension] = sizes->entries[dimension].left;
+  opsmith_compute_sizes(sizes, instance->values);
+  instance->lacks_extents = sizes->dimension_count > 0;
+  return OPSMITH_OK;
+}
+
 opsmith_status opsmith_instance_load(opsmith_instance* instance, const void* const* constants) {
   opsmith_executor* executor = instance->executor;
+  instance->owners = malloc(sizeof *instance->owners);
+  if (!instance->owners) return opsmith_out_of_memory(sizeof *instance->owners);
+  atomic_init(&instance->owners->count, 1);
+  OPSMITH_TRY(start_sizes(instance));
   OPSMITH_TRY(executor->load(executor, instance->code, &instance->module));
   OPSMITH_TRY(allocate_arena(instance, OPSMITH_KEPT));
   OPSMITH_TRY(allocate_arena(instance, OPSMITH_LOADING));
@@ -100,15 +130,46 @@ opsmith_status opsmith_instance_load(opsmith_instance* instance, const void* con
   return allocate_arena(instance, OPSMITH_SCRATCH);
 }
 
+opsmith_status opsmith_instance_share(opsmith_instance* instance, const opsmith_instance* other) {
+  opsmith_executor* executor = instance->executor;
+  instance->owners = other->owners;
+  atomic_fetch_add(&instance->owners->count, 1);
+  instance->arenas[OPSMITH_KEPT] = other->arenas[OPSMITH_KEPT];
+  if (executor->shares_modules) {
+    instance->module = other->module;
+  } else {
+    OPSMITH_TRY(executor->load(executor, instance->code, &instance->module));
+  }
+  OPSMITH_TRY(start_sizes(instance));
+  OPSMITH_TRY(allocate_arena(instance, OPSMITH_TALLIES));
+  return allocate_arena(instance, OPSMITH_SCRATCH);
+}
+
+opsmith_status opsmith_instance_resize(opsmith_instance* instance,
+                                       const int64_t* const* input_shapes,
+                                       int64_t* const* output_shapes) {
+  const opsmith_sizes* sizes = &instance->plan->sizes;
+  instance->lacks_extents = sizes->dimension_count > 0;
+  OPSMITH_TRY(opsmith_find_extents(sizes, input_shapes, instance->values));
+  opsmith_compute_sizes(sizes, instance->values);
+  instance->lacks_extents = false;
+  return opsmith_write_shapes(sizes, instance->values, NULL, output_shapes);
+}
+
 opsmith_status opsmith_instance_run(const opsmith_instance* instance, const void* const* inputs,
                                     void* const* outputs, void* stream, double* microseconds) {
   const opsmith_plan* plan = instance->plan;
+  if (instance->lacks_extents) {
+    return opsmith_fail(OPSMITH_INVALID_ARGUMENT,
+                        "%s has no extent: give the inputs' shapes to `resize` first",
+                        plan->sizes.texts[0]);
+  }
   opsmith_executor* executor = instance->executor;
   const tensor_lists tensors = {[OPSMITH_INPUT] = inputs,
                                 [OPSMITH_OUTPUT] = (const void* const*)outputs,
                                 [OPSMITH_WEIGHT] = plan->weights};
   for (int32_t index = plan->load_actions; index < plan->action_count;) {
-    const int64_t step = plan->actions[index].step;
+    const int32_t step = plan->actions[index].step;
     const bool timed = microseconds && step >= 0;
     if (timed) OPSMITH_TRY(executor->start(executor, stream));
     for (; index < plan->action_count && plan->actions[index].step == step; ++index)
@@ -119,7 +180,15 @@ opsmith_status opsmith_instance_run(const opsmith_instance* instance, const void
 }
 
 void opsmith_instance_unload(opsmith_instance* instance) {
+  opsmith_executor* executor = instance->executor;
+  if (instance->owners && atomic_fetch_sub(&instance->owners->count, 1) > 1) {
+    instance->arenas[OPSMITH_KEPT] = NULL;
+    if (executor->shares_modules) instance->module = NULL;
+  } else {
+    free(instance->owners);
+  }
   for (opsmith_region arena = 0; arena < OPSMITH_ARENAS; ++arena) release_arena(instance, arena);
-  if (instance->module) instance->executor->unload(instance->executor, instance->module);
-  instance->module = NULL;
+  if (instance->module) executor->unload(executor, instance->module);
+  free(instance->values);
+  *instance = (opsmith_instance){instance->plan, instance->code, executor};
 }

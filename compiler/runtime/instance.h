@@ -1,7 +1,7 @@
 // Runs a whole graph from a table that compiler/plan made.
 #pragma once
 
-#include "compiler/runtime/executor.h"
+#include "compiler/runtime/sizes.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,12 +18,13 @@ typedef enum opsmith_region {
   // These two are on the host, and only ever read; a GPU only copies from them.
   OPSMITH_CONSTANT,
   OPSMITH_WEIGHT,
+  OPSMITH_EXTENT,  // no memory: a dimension's value, in place of a pointer
   OPSMITH_REGIONS,
 } opsmith_region;
 
 typedef struct opsmith_place {
   int64_t region;  // an opsmith_region
-  // A byte offset into an arena; in another region, which tensor.
+  // A byte offset into an arena; in another region, which tensor or dimension.
   int64_t at;
 } opsmith_place;
 
@@ -38,13 +39,15 @@ typedef struct opsmith_tally {
 enum { OPSMITH_COPY = -1 };
 
 typedef struct opsmith_action {
-  // Launched on the places from `first_place` on. OPSMITH_COPY copies `bytes` to the first of them
-  // from the second.
+  // Launched on the places from `first_place` on. OPSMITH_COPY copies to the first of them from the
+  // second.
   int32_t routine;
   int32_t first_place;
-  int64_t bytes;
+  // The entry of the sizes that has its items, or a copy's bytes. Where that is 0 it does not run,
+  // which is also how a call leaves out a task's other variants.
+  int32_t amount;
   // Whose time this is in a profile, or -1.
-  int64_t step;
+  int32_t step;
 } opsmith_action;
 
 typedef struct opsmith_plan {
@@ -60,6 +63,7 @@ typedef struct opsmith_plan {
   int32_t action_count;
   // The error of each tally.
   const char* const* errors;
+  opsmith_sizes sizes;
 } opsmith_plan;
 
 // Set the first three fields, and zero the rest. What they point to must outlive the instance.
@@ -69,10 +73,21 @@ typedef struct opsmith_instance {
   opsmith_executor* executor;
   void* module;
   void* arenas[OPSMITH_ARENAS];
+  // Counts the instances that have the kept arena, and the module if the executor shares it.
+  struct opsmith_owners* owners;
+  // Of each entry of the plan's sizes.
+  int64_t* values;
+  bool lacks_extents;
 } opsmith_instance;
 
-// Must be followed by `opsmith_instance_unload`, even if it fails.
+// Either of these two must be followed by `opsmith_instance_unload`, even if it fails.
 opsmith_status opsmith_instance_load(opsmith_instance* instance, const void* const* constants);
+// `other` is loaded, with the same plan, code and device, and may be running.
+opsmith_status opsmith_instance_share(opsmith_instance* instance, const opsmith_instance* other);
+// See `resize` in include/opsmith/library.h.
+opsmith_status opsmith_instance_resize(opsmith_instance* instance,
+                                       const int64_t* const* input_shapes,
+                                       int64_t* const* output_shapes);
 // Unless `microseconds` is NULL, writes the time of each step to it. Gives OPSMITH_INVALID_ARGUMENT
 // once for the checks that have failed so far, which on a GPU may be those of earlier calls.
 opsmith_status opsmith_instance_run(const opsmith_instance* instance, const void* const* inputs,

@@ -36,7 +36,15 @@ typedef enum opsmith_type {
   OPSMITH_U4 = 9
 } opsmith_type;
 
-/* Tensors are dense and row-major. */
+/* An extent that each call chooses. Both ends are inside. */
+typedef struct opsmith_dimension {
+  size_t size;
+  const char* name;
+  int64_t least;
+  int64_t most;
+} opsmith_dimension;
+
+/* Tensors are dense and row-major at every extent. `shape` and `bytes` are the largest. */
 typedef struct opsmith_tensor {
   size_t size;
   const char* name;
@@ -44,9 +52,10 @@ typedef struct opsmith_tensor {
   int32_t rank;
   const int64_t* shape;
   size_t bytes;
+  const char* const* extents; /* each axis as text: "384", "T" or "T+past" */
 } opsmith_tensor;
 
-/* One fused operator of a call. */
+/* One fused operator of a call, at the largest extents. */
 typedef struct opsmith_step {
   size_t size;
   const char* task;  /* as `opsmith tasks` prints it */
@@ -66,6 +75,8 @@ typedef struct opsmith_info {
   const opsmith_tensor* const* constants; /* declared `const`; a model's weights are built in */
   const opsmith_tensor* const* outputs;
   const opsmith_step* const* steps;
+  const opsmith_dimension* const* dimensions;
+  int32_t dimension_count; /* 0 if all shapes are fixed */
 } opsmith_info;
 
 /* Set `size` to sizeof(opsmith_options). Zero is the default of every other field. */
@@ -75,8 +86,9 @@ typedef struct opsmith_options {
   int32_t device;  /* the GPU's ordinal */
 } opsmith_options;
 
-/* Owns packed weights, scratch memory and threads. It serves one call at a time (on a GPU, one
- * stream at a time); different contexts are independent. */
+/* Has packed weights, which it may share, and its own scratch memory, threads and extents. It
+ * serves one call at a time (on a GPU, one stream at a time); different contexts are independent.
+ */
 typedef struct opsmith_context opsmith_context;
 
 /* Every library also exports this table as `opsmith_library_table`, for use with dlsym. */
@@ -90,7 +102,8 @@ typedef struct opsmith_library {
   opsmith_status (*create)(const void* const* constants, const opsmith_options* options,
                            opsmith_context** context);
 
-  /* Outputs must not overlap inputs or each other.
+  /* Outputs must not overlap inputs or each other. An empty tensor's pointer may be NULL.
+   * A library with dimensions needs `resize` first.
    * CPU: pointers are aligned to their element (64 bytes is fastest), and `stream` is ignored.
    * The caller's floating-point mode does not affect the results.
    * CUDA: device pointers of the primary context, aligned to 16 bytes. The work is queued on
@@ -109,6 +122,21 @@ typedef struct opsmith_library {
 
   /* Why this thread's last failed call failed. */
   const char* (*error)(void);
+
+  /* Like `create`, but the new context uses the packed weights of `other`, and its GPU. `other` may
+   * be in a call meanwhile, and the two may be destroyed in any order. */
+  opsmith_status (*share)(const opsmith_context* other, const opsmith_options* options,
+                          opsmith_context** context);
+
+  /* Takes the extents of the context's following calls from the inputs' shapes, and writes the
+   * outputs' shapes, unless `output_shapes` is NULL. Each shape has its tensor's rank. It allocates
+   * nothing, and does not affect queued work. After a failure, the context has no extents. */
+  opsmith_status (*resize)(opsmith_context* context, const int64_t* const* input_shapes,
+                           int64_t* const* output_shapes);
+
+  /* Writes the shapes for `extents`, which has one for each dimension. Either list may be NULL. */
+  opsmith_status (*shapes)(const int64_t* extents, int64_t* const* input_shapes,
+                           int64_t* const* output_shapes);
 } opsmith_library;
 
 #ifdef __cplusplus

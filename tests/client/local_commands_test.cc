@@ -72,6 +72,42 @@ TEST_F(LocalCommands, AWorkloadItsLibraryAndTheEmulatorGiveTheSameResult) {
   EXPECT_FALSE(exists(folder / "opsmith.db"));
 }
 
+TEST_F(LocalCommands, RunTakesExtentsFromItsFilesOrFromDim) {
+  std::ofstream(folder / "layer.op")
+      << "input x = f32[T,3]; input w = f32[3,2]; input b = f32[T,1]\n"
+         "y = relu(matmul(x, w)) + b; output y";
+  output({"compile", "layer.op", "--dim", "T=1..40", "-o", "layer.so"});
+  save("b.npy", {2, 1}, {0, 1});
+  save("long.npy", {3, 1}, {});
+  for (const Words& start : {Words{"run", "layer.so"}, Words{"run", "layer.op"},
+                             Words{"run", "layer.op", "--dim", "T=1..40"}}) {
+    const auto with = [&](const std::string& bias) {
+      Words words = start;
+      words.insert(words.end(), {"--input", "x=a=b.npy", "--input", "w=w.npy", "--input", bias});
+      return words;
+    };
+    EXPECT_THAT(result_of(with("b=b.npy")), ElementsAre(14, 1, 33, 1));
+    expect_failure(with("b=long.npy"), 2, "T is 2 in axis 0 of 'x', but 3 in axis 0 of 'b'");
+  }
+  const std::vector<double> fixed = result_of({"run", "layer.op", "--dim", "T=7"});
+  const auto near_fixed = testing::Pointwise(testing::DoubleNear(1e-5), fixed);
+  EXPECT_THAT(result_of({"run", "layer.so", "--dim", "T=7"}), near_fixed);
+  EXPECT_THAT(result_of({"run", "layer.op", "--dim", "T=1..40", "--dim", "T=7"}), near_fixed);
+  EXPECT_EQ(run_json({"run", "layer.so", "--repeat", "1"})["extents"], json({{"T", 40}}));
+
+  double bytes = 0;
+  const json report = run_json({"run", "layer.so", "--dim", "T=7", "--repeat", "1", "--profile"});
+  for (const json& row : report["profile"])
+    bytes += row["gbs"].get<double>() * row["time_us"].get<double>() * 1e3;
+  EXPECT_NEAR(bytes, 4 * (7 * 3 + 3 * 2 + 7 + 7 * 2), 0.01);
+
+  expect_failure({"run", "layer.so", "--dim", "T=41"}, 2, "T is 41, outside its range 1..40");
+  expect_failure({"run", "layer.so", "--dim", "N=4"}, 2, "which has T=1..40");
+  expect_failure({"run", "layer.so", "--dim", "T=3", "--input", "x=a=b.npy", "--input", "w=w.npy",
+                  "--input", "b=b.npy"},
+                 2, "--dim T=3, but T is 2 in the --input files");
+}
+
 TEST_F(LocalCommands, RunReportsTimesAndAProfileWithOneRowForEachTask) {
   const json report = run_json({"run", "matmul(matmul(f32[8,8], const f32[8,8]), const f32[8,8])",
                                 "--repeat", "5", "--profile", "--threads", "1"});

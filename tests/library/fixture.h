@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include "compiler/base/temporary_folder.h"
@@ -15,6 +16,12 @@ inline Graph graph_of(const std::string& text) { return parse_graph("test.op", t
 
 inline Plan plan_of(Graph graph, const Target& target) {
   return make_plan(partition(std::move(graph)), target, default_schedules(target));
+}
+
+// The library stays loaded.
+inline const opsmith_library& table_of(const std::filesystem::path& path) {
+  void* handle = dlopen(path.c_str(), RTLD_NOW);
+  return *static_cast<const opsmith_library*>(dlsym(handle, "opsmith_library_table"));
 }
 
 // Two layers, with a constant that is computed at load, and two outputs.

@@ -140,6 +140,41 @@ TEST_F(Gpu, ALibraryKeepsItsWeightsOnTheDeviceAndItsCallsOnlyLaunch) {
   EXPECT_THAT(session.profile(), Each(testing::Ge(9.9)));
 }
 
+TEST_F(Gpu, ASharingContextLoadsAndCopiesNothing) {
+  const Plan plan = plan_of(graph_of(kNetwork), gpu.target);
+  write_library(plan, folder / "net.so");
+  const opsmith_library& library = table_of(folder / "net.so");
+  const std::vector<float> weights(24 * 40);
+  const void* const constants[] = {weights.data(), weights.data()};
+  opsmith_context* first = nullptr;
+  opsmith_context* second = nullptr;
+  ASSERT_EQ(library.create(constants, nullptr, &first), OPSMITH_OK);
+  const int objects = control->live_objects;
+  calls();
+  ASSERT_EQ(library.share(first, nullptr, &second), OPSMITH_OK);
+  EXPECT_THAT(calls(), Each(testing::Not(testing::AnyOf("cuModuleLoadDataEx", "cuMemcpyAsync"))));
+  library.destroy(first);
+  EXPECT_EQ(control->live_objects, objects);
+  library.destroy(second);
+}
+
+TEST_F(Gpu, ALibraryLaunchesTheBlocksThatItsExtentsNeedAndNoneForAnEmptyTensor) {
+  const std::string text = "dim T = 0..5000; input x = f32[T, 3]; y = relu(x); output y";
+  const Plan plan = plan_of(graph_of(text), gpu.target);
+  emulate(plan.programs);
+  write_library(plan, folder / "relu.so");
+  const auto input = [](int64_t rows) {
+    return NamedTensors{{"x", random_tensor({DType::f32, {rows, 3}}, -1, 1, 0)}};
+  };
+  Session session(open_library(folder / "relu.so"), gpu.target, gpu, input(0));
+  calls();
+  EXPECT_EQ(to_string(session.run().at(0).type()), "f32[0,3]");
+  EXPECT_THAT(calls(), testing::Not(Contains("cuLaunchKernelEx")));
+  const NamedTensors operands = input(701);
+  session.set_inputs(operands);
+  expect_right(session.run(), "relu(f32[701,3])", {operands.at("x")});
+}
+
 TEST_F(Gpu, ABadIndexInQueuedWorkFailsTheNextCallOnce) {
   const TestModel model{
       {{"i", "i64[1]"}}, {{"table", "f32[3]"}}, {{"Gather", {"table", "i"}, {}, {"y"}, "pick"}}};
@@ -147,7 +182,7 @@ TEST_F(Gpu, ABadIndexInQueuedWorkFailsTheNextCallOnce) {
   emulate(plan.programs);
   write_library(plan, folder / "pick.so");
   const Runner runner(gpu, gpu.target);
-  const Executable::Call call = open_library(folder / "pick.so").load(runner, nullptr);
+  const Executable::Call call = open_library(folder / "pick.so").load(runner, nullptr).call;
   const DeviceMemory y = runner.allocate(sizeof(float));
   const auto pick = [&](const DeviceMemory& index) {
     const void* input = index.get();

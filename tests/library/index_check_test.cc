@@ -89,7 +89,7 @@ TEST(IndexCheckInALibrary, FailsOnlyTheCallThatIsAtFault) {
   const Device cpu = test_device();
   write_library(plan_of(graph_of(lookup("Gather", "i64[1]")), cpu.target), folder / "model.so");
   const Runner runner(cpu, cpu.target);
-  const Executable::Call call = open_library(folder / "model.so").load(runner, nullptr);
+  const Executable::Call call = open_library(folder / "model.so").load(runner, nullptr).call;
   int64_t index = 3;
   std::array<float, 2> y{};
   const void* inputs[] = {&index};

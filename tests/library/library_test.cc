@@ -1,5 +1,3 @@
-#include <dlfcn.h>
-
 #include <fstream>
 #include <future>
 #include <random>
@@ -95,11 +93,6 @@ class Library : public testing::Test {
     return output;
   }
 
-  const opsmith_library& table_of(const std::string& path) {
-    void* handle = dlopen(path.c_str(), RTLD_NOW);
-    return *static_cast<const opsmith_library*>(dlsym(handle, "opsmith_library_table"));
-  }
-
   const TemporaryFolder folder;
   const Device cpu = test_device("cpu", 2);
   const Graph product =
@@ -113,8 +106,8 @@ TEST_F(Library, TheCExampleRunsWithOnlyTheCRuntime) {
             "y = [[14, 1], [32, 0]]\n");
   EXPECT_EQ(shell("ldd model.so | awk '/=>/ { print $1 }'"), "libc.so.6\n");
   EXPECT_EQ(shell("nm -D --defined-only --format=just-symbols model.so | LC_ALL=C sort | xargs"),
-            "model_create model_destroy model_error model_info model_profile model_run "
-            "opsmith_library_table\n");
+            "model_create model_destroy model_error model_info model_profile model_resize "
+            "model_run model_shapes model_share opsmith_library_table\n");
 }
 
 TEST_F(Library, EmbedsWeightsTakesConstantsAndServesSeveralThreadsAtOnce) {

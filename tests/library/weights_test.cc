@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+#include <future>
 
 #include "compiler/base/error.h"
 #include "compiler/workload/workload.h"
@@ -152,6 +153,47 @@ TEST_F(ModelFile, CompilingHoldsFewWeightsAndALoadedLibraryOnlyThePackedOnes) {
   expect_result(first, kLayers);
   EXPECT_LT(status_bytes("VmRSS") - resident, kBytes * 5 / 4);
   expect_result(load(library), kLayers);
+}
+
+TEST_F(ModelFile, FourContextsHoldOneCopyRunTogetherAndEndInAnyOrder) {
+  constexpr int kLayers = 8;
+  constexpr int64_t kWidth = 1024;
+  constexpr int64_t kBytes = kLayers * kWidth * kWidth * 4;
+  save(kLayers, kWidth);
+  const Plan planned = plan();
+  write_library(planned, folder / "net.so");
+  const opsmith_library& library = table_of(folder / "net.so");
+  const auto expect_calls = [&](opsmith_context* context, float scale) {
+    const std::vector<float> x(kWidth, scale);
+    std::vector<float> y(kWidth);
+    const void* const input = x.data();
+    void* const output = y.data();
+    for (int call = 0; call < 5; ++call) {
+      ASSERT_EQ(library.run(context, &input, &output, nullptr), OPSMITH_OK);
+      for (int64_t at = 0; at < kWidth; ++at)
+        ASSERT_NEAR(y[at] / scale / std::pow(1.5, kLayers - 1), 1 + at % 2, 1e-4);
+    }
+  };
+
+  const int64_t resident = status_bytes("VmRSS");
+  std::array<opsmith_context*, 4> contexts{};
+  ASSERT_EQ(library.create(nullptr, nullptr, &contexts[0]), OPSMITH_OK);
+  std::vector<std::future<void>> users;
+  for (size_t at = 0; at < contexts.size(); ++at) {
+    users.push_back(std::async(std::launch::async, [&, at] {
+      if (at > 0) ASSERT_EQ(library.share(contexts[0], nullptr, &contexts[at]), OPSMITH_OK);
+      expect_calls(contexts[at], static_cast<float>(at + 1));
+    }));
+  }
+  users.clear();
+  EXPECT_LT(status_bytes("VmRSS") - resident,
+            kBytes * 13 / 10 + 4 * planned.arena_bytes[OPSMITH_SCRATCH]);
+
+  for (const size_t at : {0, 3, 1}) library.destroy(contexts[at]);
+  expect_calls(contexts[2], 7);
+  library.destroy(contexts[2]);
+  EXPECT_LT(status_bytes("VmRSS") - resident, kBytes / 4);
+  EXPECT_EQ(library.share(nullptr, nullptr, &contexts[0]), OPSMITH_INVALID_ARGUMENT);
 }
 
 }  // namespace

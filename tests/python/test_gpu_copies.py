@@ -24,6 +24,16 @@ def test_arrays_travel_to_the_gpu_and_back(monkeypatch):
         opsmith.load("model.so", device=99)
 
 
+def test_only_the_calls_own_extents_travel(monkeypatch):
+    opsmith.compile("dim T = 0..1000; relu(f32[T])", "model.so", target="cuda:sm_90")
+    call = opsmith.load("model.so")
+    monkeypatch.setenv("CUDA_DOUBLE_LOG", "calls.txt")
+    assert call(random(0)).shape == (0,)
+    assert "cuMemcpy" not in Path("calls.txt").read_text()
+    assert [call(random(size)).size for size in (7, 1000)] == [7, 1000]
+    assert Path("calls.txt").read_text().count("cuMemAlloc") == 2
+
+
 @pytest.mark.parametrize("served", [False, True])
 def test_a_failed_jobs_exception_carries_the_cause(served, coordinator, monkeypatch):
     """The double's kernels compute nothing."""

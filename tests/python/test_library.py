@@ -3,7 +3,7 @@
 import copy
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -154,3 +154,53 @@ def test_threads_may_share_a_library():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(always_right, inputs, expected))
+
+
+def test_overlapping_calls_get_their_own_contexts_up_to_one_for_each_cpu():
+    call = build(MATMUL, {"w": W})
+    x = random(8, 32)
+    expected = call(x)
+    busy = [call._contexts.take() for _ in os.sched_getaffinity(0)]
+    assert len({context.pointer.value for context in busy}) == len(busy)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(call, x)
+        assert wait([waiting], timeout=0.05).not_done
+        for context in busy:
+            context.lock.release()
+        assert (waiting.result() == expected).all()
+    if len(busy) > 1:
+        with busy[0].lock:
+            assert (call(x) == expected).all()
+
+
+RANGED = """
+    dim T = 1..50; dim past = 0..8
+    input x = f32[T,32]; input bias = f32[T,1]; input cache = f32[past,48]; const w = f32[32,48]
+    y = concat(cache, matmul(x, w) + bias, axis=0); output y
+"""
+
+
+def test_a_call_takes_its_extents_from_the_inputs():
+    Path("ranged.op").write_text(RANGED)
+    call = build("ranged.op", {"w": W})
+    assert call.dims == {"T": (1, 50), "past": (0, 8)}
+    assert call.outputs == {"y": ("float32", ("T+past", 48))}
+
+    def check(rows, past):
+        x, bias, cache = random(rows, 32), random(rows, 1), random(past, 48)
+        expected = np.concatenate([cache, x @ W + bias])
+        for _ in range(20):
+            np.testing.assert_allclose(call(x, bias, cache), expected, atol=1e-4)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, [1, 50, 37, 37, 2, 13], [0, 8, 0, 3, 1, 7]))
+    cache = random(0, 48)
+    for x, bias, message in (
+        (random(51, 32), random(51, 1), r"T is 51 in axis 0 of 'x', outside its range 1\.\.50"),
+        (random(5, 32), random(4, 1), "T is 5 in axis 0 of 'x', but 4 in axis 0 of 'bias'"),
+        (random(5, 31), random(5, 1), "axis 1 of 'x' is 31, but must be 32"),
+        (random(32), random(1, 1), r"'x' must be float32\[T, 32\], not float32\[32\]"),
+    ):
+        with pytest.raises(opsmith.InputError, match=message):
+            call(x, bias, cache)
+        check(5, 0)
