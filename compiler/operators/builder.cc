@@ -33,7 +33,7 @@ std::string joined(const std::vector<std::string>& items, std::string_view separ
 
 Axes axes_of(const Shape& shape, const std::string& prefix) {
   Axes axes;
-  for (const int64_t extent : shape) axes.push_back({prefix + std::to_string(axes.size()), extent});
+  for (const Size& extent : shape) axes.push_back({prefix + std::to_string(axes.size()), extent});
   return axes;
 }
 
