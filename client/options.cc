@@ -29,6 +29,22 @@ void bind(std::map<std::string, Value>& bound, const std::string& name, const Va
           option, name);
 }
 
+void bind_dimension(Workload& workload, const std::string& dim) {
+  const auto [name, value] =
+      split_assignment(dim, SplitAt::last, "--dim", "NAME=N or NAME=LEAST..MOST");
+  if (const size_t dots = value.find(".."); dots != std::string::npos) {
+    const Range range{parse_extent(value.substr(0, dots), "--dim", dim),
+                      parse_extent(value.substr(dots + 2), "--dim", dim)};
+    const Range& bound = workload.ranges.emplace(name, range).first->second;
+    require(bound.min == range.min && bound.max == range.max,
+            "--dim gives '{}' two different ranges", name);
+  } else if (value.find_first_not_of("0123456789.+- ") == std::string::npos) {
+    opsmith::bind(workload.dims, name, parse_extent(value, "--dim", dim), "--dim");
+  } else {
+    opsmith::bind(workload.derived, name, value, "--dim");
+  }
+}
+
 std::string or_variable(const std::string& given, const char* variable) {
   const char* value = std::getenv(variable);
   return given.empty() && value ? value : given;
@@ -48,16 +64,16 @@ std::pair<std::string, std::string> split_assignment(const std::string& text, Sp
 void WorkloadOptions::declare(Command& command) {
   command.argument("WORKLOAD", argument, "An .onnx file, an .op file, or one expression");
   command.text("--rules", "FILE", rules, "Apply your operators and rewrite rules to the graph");
-  command.list("--dim", "NAME=N", dims, "Bind a symbolic dimension, such as batch=1");
+  command.list("--dim", "NAME=N", dims,
+               "Bind a symbolic dimension: batch=1, a range T=1..512, or total=past+T");
+  command.list("--typical", "NAME=N,N", typical, "The extents that most calls have in a range");
   command.repeated("--shape", "NAME=N,N", shapes, "Give an input's whole shape");
 }
 
 Workload WorkloadOptions::read() const {
   Workload workload = rules.empty() ? read_workload(argument) : read_workload(argument, rules);
-  for (const std::string& dim : dims) {
-    const auto [name, value] = split_assignment(dim, SplitAt::last, "--dim", "NAME=N");
-    opsmith::bind(workload.dims, name, parse_extent(value, "--dim", dim), "--dim");
-  }
+  for (const std::string& dim : dims) bind_dimension(workload, dim);
+  workload.typical = typical_extents();
   for (const std::string& text : shapes) {
     const auto [name, value] = split_assignment(text, SplitAt::last, "--shape", "NAME=N,N,...");
     Shape shape;
@@ -68,6 +84,19 @@ Workload WorkloadOptions::read() const {
     opsmith::bind(workload.shapes, name, shape, "--shape");
   }
   return workload;
+}
+
+std::map<std::string, std::vector<int64_t>> WorkloadOptions::typical_extents() const {
+  std::map<std::string, std::vector<int64_t>> extents;
+  std::string name;
+  for (const std::string& item : typical) {
+    std::string value = item;
+    // Commas part both a dimension's extents and dimensions.
+    if (name.empty() || item.find('=') != std::string::npos)
+      std::tie(name, value) = split_assignment(item, SplitAt::last, "--typical", "NAME=N,N,...");
+    extents[name].push_back(parse_extent(value, "--typical", name + "=" + value));
+  }
+  return extents;
 }
 
 void TargetOptions::declare(Command& command) {

@@ -11,15 +11,18 @@ namespace opsmith {
 
 class LogSource;
 
-// The WORKLOAD argument, --rules, --dim and --shape.
+// The WORKLOAD argument, --rules, --dim, --typical and --shape.
 struct WorkloadOptions {
   std::string argument;
   std::string rules;
   std::vector<std::string> dims;
+  std::vector<std::string> typical;
   std::vector<std::string> shapes;
 
   void declare(Command& command);
   Workload read() const;
+  // As `Workload::typical`.
+  std::map<std::string, std::vector<int64_t>> typical_extents() const;
 };
 
 // A target, and the model of device that it stands for.

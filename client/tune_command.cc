@@ -9,6 +9,7 @@
 #include "client/table.h"
 #include "compiler/base/error.h"
 #include "driver/history.h"
+#include "driver/workload.h"
 #include "server/coordinator.h"
 #include "server/server.h"
 #include "server/submission.h"
@@ -83,6 +84,7 @@ void tell_if_resumed(const v1::Job& job) {
 // of them.
 v1::Workload checked_workload(const TuneOptions& given) {
   const Workload workload = without_weights(given.workload.read());
+  check_ranges(workload);
   load_graph(workload);
   return to_message(workload);
 }

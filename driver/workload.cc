@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/base/error.h"
 #include "compiler/ir/operands.h"
 
 namespace opsmith {
@@ -14,7 +15,26 @@ constexpr int64_t kMostCacheBytes = 64 << 20;
 
 }  // namespace
 
+void check_ranges(const Workload& workload) {
+  for (const auto& [name, range] : workload.ranges) {
+    require(0 <= range.min && range.min <= range.max,
+            "--dim {}={}..{}: a range starts at 0 or above, and does not end before it starts",
+            name, range.min, range.max);
+  }
+  for (const auto& [name, extents] : workload.typical) {
+    const auto range = workload.ranges.find(name);
+    require(range != workload.ranges.end(), "--typical {0} needs a range, such as --dim {0}=1..512",
+            name);
+    const auto [least, most] = range->second;
+    for (const int64_t extent : extents) {
+      require(least <= extent && extent <= most, "--typical {}={} is outside its range, {}..{}",
+              name, extent, least, most);
+    }
+  }
+}
+
 Partition load_partition(Workload workload, const Tell& tell) {
+  check_ranges(workload);
   const auto tell_notices = [&](Graph& graph) {
     for (const std::string& notice : std::exchange(graph.notices, {})) tell(notice);
   };
@@ -49,7 +69,7 @@ Weights weights_of(const WorkloadTasks& workload) {
     const int product = heaviest_reduction(definition);
     if (elements == 0 || product < 0) continue;
     double points = 1;
-    for (const Axis& axis : definition.kernels[product].axes) points *= axis.extent;
+    for (const Axis& axis : definition.kernels[product].axes) points *= axis.extent.most();
     steps += counts[task];
     weights.matrix_vector = steps == 1 && points <= kMostUsesInAVector * elements;
   }

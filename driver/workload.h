@@ -8,6 +8,8 @@
 // From a workload to its tasks and their spaces. Every function here throws InputError.
 namespace opsmith {
 
+// Refuses a range that is empty, and a typical extent that is in none.
+void check_ranges(const Workload& workload);
 // Reads, rewrites and partitions the workload, and tells its notices.
 Partition load_partition(Workload workload, const Tell& tell);
 

@@ -18,6 +18,15 @@ v1::Workload to_message(const Workload& workload) {
   message.set_rules(valid_utf8(workload.rules));
   message.set_rules_name(valid_utf8(workload.rules_name));
   message.mutable_dims()->insert(workload.dims.begin(), workload.dims.end());
+  for (const auto& [name, range] : workload.ranges) {
+    v1::Range& sent = (*message.mutable_ranges())[valid_utf8(name)];
+    sent.set_least(range.min);
+    sent.set_most(range.max);
+    if (const auto typical = workload.typical.find(name); typical != workload.typical.end())
+      sent.mutable_typical()->Assign(typical->second.begin(), typical->second.end());
+  }
+  for (const auto& [name, text] : workload.derived)
+    (*message.mutable_derived())[valid_utf8(name)] = valid_utf8(text);
   for (const auto& [name, shape] : workload.shapes) {
     (*message.mutable_shapes())[name].mutable_extents()->Assign(shape.begin(), shape.end());
   }
@@ -41,6 +50,12 @@ Workload from_message(v1::Workload message) {
   workload.rules = message.rules();
   workload.rules_name = message.rules_name();
   workload.dims.insert(message.dims().begin(), message.dims().end());
+  for (const auto& [name, range] : message.ranges()) {
+    workload.ranges[name] = {range.least(), range.most()};
+    if (!range.typical().empty())
+      workload.typical[name].assign(range.typical().begin(), range.typical().end());
+  }
+  workload.derived.insert(message.derived().begin(), message.derived().end());
   for (const auto& [name, shape] : message.shapes()) {
     workload.shapes[name].assign(shape.extents().begin(), shape.extents().end());
   }

@@ -28,7 +28,8 @@ class Source(Access, total=False):
 class Space(TypedDict, total=False):
     """What decides a workload's tasks and their schedules."""
 
-    dims: Mapping[str, int] | None
+    dims: Mapping[str, int | tuple[int, int] | str] | None
+    typical: Mapping[str, int | Sequence[int]] | None
     shapes: Mapping[str, Sequence[int]] | None
     rules: FilePath | None
     target: str | None
@@ -107,6 +108,14 @@ def _spell(value: object) -> str:
     return str(value)
 
 
+def _spell_dimension(name: str, value: object) -> str:
+    if not isinstance(value, list | tuple):
+        return str(value)
+    if len(value) != 2:
+        raise InputError(f"a range is (least, most), but dims gives {name!r} {value!r}")
+    return f"{value[0]}..{value[1]}"
+
+
 def flags(options: Mapping[str, Any]) -> list[str]:
     """The options as arguments of the program. None stands for the default."""
     arguments = []
@@ -114,6 +123,8 @@ def flags(options: Mapping[str, Any]) -> list[str]:
         flag = "--" + _PLURALS.get(name, name).replace("_", "-")
         if value is True:
             arguments.append(flag)
+        elif isinstance(value, Mapping) and name == "dims":
+            arguments += [f"{flag}={key}={_spell_dimension(key, value[key])}" for key in value]
         elif isinstance(value, Mapping):
             arguments += [f"{flag}={key}={_spell(item)}" for key, item in value.items()]
         elif value is not None and value is not False:
