@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(opsmith VERSION 0.1.0 LANGUAGES C CXX
+project(opsmith VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Finds fast, verified kernels for tensor operators and models")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t opsmith:0.1.0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t opsmith:0.2.0 .
 # One image serves every role. For a GPU, NVIDIA's container runtime adds the driver.
 FROM debian:12 AS build
 WORKDIR /src

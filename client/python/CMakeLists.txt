@@ -32,6 +32,7 @@ install(FILES ${sources} ${package}/_version.py DESTINATION opsmith ${in_wheel})
 install(DIRECTORY opsmith/_torch DESTINATION opsmith ${in_wheel} FILES_MATCHING PATTERN *.py
   PATTERN __pycache__ EXCLUDE)
 install(FILES ${stubs} ${package}/v1/__init__.py DESTINATION opsmith/v1 ${in_wheel})
+# Every manylinux system has a C++ runtime, and Debian's would need glibc 2.36.
 install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
   [[${PROJECT_SOURCE_DIR}/scripts/relocate]] [[$<TARGET_FILE:opsmith>]]
-  \"\${CMAKE_INSTALL_PREFIX}/opsmith\")" ${in_wheel})
+  \"\${CMAKE_INSTALL_PREFIX}/opsmith\" stdc++ gcc_s)" ${in_wheel})

@@ -5,7 +5,7 @@ images:
   # Name the image as you pushed it. Workers must be the coordinator's version.
   - name: opsmith
     newName: opsmith
-    newTag: 0.1.0
+    newTag: 0.2.0
 # From deploy/make-credentials. Changing a file restarts the pods that use it.
 secretGenerator:
   - name: opsmith-coordinator
