@@ -151,7 +151,7 @@ class Einsum {
     std::string summed;
     for (const Factor& factor : factors) {
       for (const char label : factor.labels) {
-        if (!has(kept + summed, label) && extents_.at(label) > 1) summed += label;
+        if (!has(kept + summed, label) && extents_.at(label) != 1) summed += label;
       }
     }
     require(summed.size() <= kMaxRank, "one step sums over {} axes; the limit is {}", summed.size(),
@@ -162,7 +162,7 @@ class Einsum {
       for (const auto& [operand, labels] : factors) {
         Point source;
         for (size_t axis = 0; axis < labels.size(); ++axis)
-          source.push_back(operand.shape[axis] > 1 ? point[(kept + summed).find(labels[axis])] : 0);
+          source.push_back(operand.shape[axis] != 1 ? point[(kept + summed).find(labels[axis])] : 0);
         const Expr read = operand[source];
         const Expr term = is_8_bit(operand.dtype) ? cast(DType::i32, read) : widened(read);
         value = value ? value * term : term;
