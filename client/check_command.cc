@@ -25,18 +25,20 @@ struct CheckOptions {
 };
 
 // Returns the same as JSON.
-Json report_space(const Space& space, const std::vector<CheckedSchedule>& verdicts,
+Json report_space(const std::string& name, const std::vector<CheckedSchedule>& verdicts,
                   std::FILE* progress) {
   Json failures = Json::array();
-  for (const auto& [config, options, fault] : verdicts) {
+  for (const auto& [config, options, sample, fault] : verdicts) {
     if (!fault) continue;
-    fmt::print(progress, "  WRONG {}: {}\n", options, *fault);
+    fmt::print(progress, "  WRONG {}{}: {}\n", options,
+               sample.empty() ? "" : ", made for " + text_of(sample), *fault);
     failures.push_back({{"config", Json::parse(config_to_json(config))}, {"error", *fault}});
+    if (!sample.empty()) failures.back()["sample"] = sample;
   }
-  fmt::print(progress, "  {}: {} of {} schedules are right\n", space.name(),
+  fmt::print(progress, "  {}: {} of {} schedules are right\n", name,
              verdicts.size() - failures.size(), verdicts.size());
   std::fflush(progress);
-  return {{"name", space.name()}, {"checked", verdicts.size()}, {"failures", failures}};
+  return {{"name", name}, {"checked", verdicts.size()}, {"failures", failures}};
 }
 
 void check(const CheckOptions& options) {
@@ -45,22 +47,33 @@ void check(const CheckOptions& options) {
   target.has_wgmma &= device.target.has_wgmma;
   const std::vector<Task> tasks =
       tasks_of(load_partition(options.workload.read(), print_notice), options.ops).tasks;
-  const auto spaces = spaces_of(tasks, target, options.space.restriction());
+  const Typical typical = options.workload.typical_extents();
+  const FixedTasks fixed(tasks, typical, target.backend);
+  const auto spaces = spaces_of(fixed.tasks, target, options.space.restriction());
   std::FILE* const progress = options.json ? stderr : stdout;
   fmt::print(progress, "Checking {} on: {}\n", target.name(), device.model);
 
   Json entries = Json::array();
   size_t wrong = 0;
   for (size_t index = 0; index < tasks.size(); ++index) {
-    if (spaces[index].empty()) continue;
+    const std::vector<RangeSample>& points = fixed.samples[index];
+    const auto own =
+        std::span(spaces).subspan(fixed.starts[index], std::max<size_t>(points.size(), 1));
+    if (std::ranges::all_of(own, &std::vector<PinnedSpace>::empty)) continue;
     fmt::print(progress, "{}\n", one_line(tasks[index].text));
     std::fflush(progress);
     Json templates = Json::array();
-    check_task(tasks[index], spaces[index], target, device, static_cast<int>(options.samples),
-               options.seed, [&](const Space& space, const std::vector<CheckedSchedule>& verdicts) {
-                 templates.push_back(report_space(space, verdicts, progress));
-                 wrong += templates.back()["failures"].size();
-               });
+    const auto report = [&](const std::string& name, const std::vector<CheckedSchedule>& verdicts) {
+      templates.push_back(report_space(name, verdicts, progress));
+      wrong += templates.back()["failures"].size();
+    };
+    const int samples = static_cast<int>(options.samples);
+    if (points.empty()) {
+      check_task(tasks[index], own[0], target, device, samples, options.seed, report);
+    } else {
+      check_ranged_task(tasks[index], points, own, untuned_variants(tasks[index], typical, target),
+                        target, device, samples, options.seed, report);
+    }
     entries.push_back({{"task", tasks[index].text}, {"templates", templates}});
   }
   if (options.json) {

@@ -13,13 +13,14 @@ void LookupOptions::declare(Command& command) {
 }
 
 std::vector<Choice> LookupOptions::choose(const WorkloadTasks& workload,
-                                          const Destination& destination) const {
+                                          const Destination& destination,
+                                          const Typical& typical) const {
   const Restriction restriction = space.restriction();
   const bool no_log =
       log.address().empty() && log.log.empty() && !std::filesystem::exists(log.path());
   const std::unique_ptr<LogSource> source = no_log ? nullptr : log.open();
   return choose_schedules(workload, {destination.target, destination.device_model, device_model,
-                                     restriction, source.get(), log.name(), print_notice});
+                                     restriction, source.get(), log.name(), print_notice, typical});
 }
 
 Destination resolve_without_gpu(const TargetOptions& options) {

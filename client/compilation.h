@@ -15,7 +15,8 @@ struct LookupOptions {
 
   void declare(Command& command);
   // A missing default log is an empty one, and is never created; a missing --log is an InputError.
-  std::vector<Choice> choose(const WorkloadTasks& workload, const Destination& destination) const;
+  std::vector<Choice> choose(const WorkloadTasks& workload, const Destination& destination,
+                             const Typical& typical) const;
 };
 
 // As `TargetOptions::resolve`, but where plain "cuda" finds no GPU it means the newest generation.

@@ -9,6 +9,7 @@
 #include "client/interrupt.h"
 #include "client/outputs.h"
 #include "client/table.h"
+#include "client/variant_listing.h"
 #include "compiler/base/error.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/library/header_file.h"
@@ -33,6 +34,7 @@ struct CompileOptions {
 bool is_hit(const Choice& choice) { return choice.source == Choice::Source::tuned; }
 
 std::string describe(const Choice& choice) {
+  if (is_hit(choice) && !choice.variants.empty()) return "all its samples are tuned";
   if (is_hit(choice)) return fmt::format("{}, {:.1f} us", choice.template_name, choice.time_us);
   if (choice.source == Choice::Source::adapted)
     return fmt::format("{}, adapted from {}", choice.template_name, one_line(choice.adapted_from));
@@ -45,7 +47,8 @@ Json json_of(const Task& task, int count, const Choice& choice) {
                 {"hit", is_hit(choice)},
                 {"template", choice.template_name},
                 {"config", Json::parse(config_to_json(choice.config))}};
-  if (is_hit(choice)) entry["time_us"] = choice.time_us;
+  if (choice.time_us > 0) entry["time_us"] = choice.time_us;
+  if (!choice.variants.empty()) entry["variants"] = json_of_variants(task, choice.variants);
   if (choice.source == Choice::Source::adapted) entry["adapted_from"] = choice.adapted_from;
   return entry;
 }
@@ -90,7 +93,7 @@ void print_stage(const CompileOptions& options, const std::string& text) {
 // If the plan has sm_90a's code: the same, with the best portable schedules for those tasks.
 std::optional<Plan> portable_plan(const Plan& plan, const Partition& partition,
                                   const WorkloadTasks& workload, std::vector<Choice> choices,
-                                  LookupOptions lookup, Destination destination) {
+                                  const CompileOptions& options, Destination destination) {
   std::set<std::string> exact;
   for (size_t index = 0; index < plan.programs.size(); ++index) {
     if (std::ranges::any_of(plan.programs[index].routines, &Routine::exact_generation))
@@ -99,8 +102,10 @@ std::optional<Plan> portable_plan(const Plan& plan, const Partition& partition,
   if (exact.empty()) return std::nullopt;
   destination.target.has_wgmma = false;
   // Pins may ask for that very code.
+  LookupOptions lookup = options.lookup;
   lookup.space = {};
-  const std::vector<Choice> portable = lookup.choose(workload, destination);
+  const std::vector<Choice> portable =
+      lookup.choose(workload, destination, options.workload.typical_extents());
   for (size_t index = 0; index < choices.size(); ++index) {
     if (exact.contains(workload.tasks[index].text)) choices[index] = portable[index];
   }
@@ -116,13 +121,15 @@ void compile(const CompileOptions& options) {
 
   const WorkloadTasks workload = tasks_of(partition);
   const auto& [tasks, counts] = workload;
-  const std::vector<Choice> choices = options.lookup.choose(workload, destination);
+  const std::vector<Choice> choices =
+      options.lookup.choose(workload, destination, options.workload.typical_extents());
   const size_t hits = std::count_if(choices.begin(), choices.end(), is_hit);
   std::FILE* const report = options.json || !options.emit.empty() ? stderr : stdout;
   Json entries = Json::array();
   for (size_t index = 0; index < tasks.size(); ++index) {
-    fmt::print(report, "{:4}  {}  ({})\n", is_hit(choices[index]) ? "hit" : "miss",
-               one_line(tasks[index].text), describe(choices[index]));
+    fmt::print(report, "{:4}  {}  ({})\n{}", is_hit(choices[index]) ? "hit" : "miss",
+               one_line(tasks[index].text), describe(choices[index]),
+               variant_lines(tasks[index], choices[index].variants));
     entries.push_back(json_of(tasks[index], counts[index], choices[index]));
   }
   const Target& target = destination.target;
@@ -136,7 +143,7 @@ void compile(const CompileOptions& options) {
   const Plan plan = plan_with(partition, tasks, choices, target);
   if (!options.emit.empty()) return print_stage(options, stage_text(plan, options.emit));
   const std::optional<Plan> portable =
-      portable_plan(plan, partition, workload, choices, options.lookup, destination);
+      portable_plan(plan, partition, workload, choices, options, destination);
   replace_outputs(outputs_of(options), [&](const Paths& drafts) {
     write_library(plan, drafts[0], portable);
     std::filesystem::copy_file(header_path(drafts[0]), drafts[1]);

@@ -125,7 +125,8 @@ Subject from_workload(const RunOptions& options) {
   destination.target.has_wgmma &= device.target.has_wgmma;
   const WorkloadTasks workload = tasks_of(partition);
   const auto& [tasks, counts] = workload;
-  const std::vector<Choice> choices = options.lookup.choose(workload, destination);
+  const std::vector<Choice> choices =
+      options.lookup.choose(workload, destination, options.workload.typical_extents());
   const auto hits = std::count_if(choices.begin(), choices.end(), [](const Choice& choice) {
     return choice.source == Choice::Source::tuned;
   });

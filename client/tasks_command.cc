@@ -5,6 +5,7 @@
 #include "client/commands.h"
 #include "client/compilation.h"
 #include "client/table.h"
+#include "client/variant_listing.h"
 #include "store/text.h"
 
 namespace opsmith {
@@ -69,23 +70,48 @@ void print(const Listing& listing) {
   }
 }
 
+// Prints them too, unless `quiet`.
+Json list_ranges(const Task& task, const std::vector<RangeSample>& samples, const Typical& typical,
+                 const Target& target, bool quiet) {
+  Json entries = Json::array();
+  std::vector<std::string> places;
+  for (const RangeSample& sample : samples) {
+    entries.push_back(
+        {{"extents", sample.extents}, {"weight", sample.weight}, {"task", sample.task.text}});
+    places.push_back(text_of(sample.extents));
+  }
+  const std::vector<Choice> variants =
+      samples.empty() ? std::vector<Choice>() : untuned_variants(task, typical, target);
+  if (!quiet)
+    fmt::print("  samples: {}\n{}", fmt::join(places, "  "), variant_lines(task, variants));
+  return {{"samples", entries}, {"variants", json_of_variants(task, variants)}};
+}
+
 void list_tasks(const TasksOptions& options) {
   const Target target = resolve_without_gpu(options.target).target;
   const auto [tasks, counts] =
       tasks_of(load_partition(options.workload.read(), print_notice), options.ops);
-  const auto spaces = spaces_of(tasks, target, options.space.restriction());
+  const Typical typical = options.workload.typical_extents();
+  const FixedTasks fixed(tasks, typical, target.backend);
+  const auto spaces = spaces_of(fixed.tasks, target, options.space.restriction());
   Json document = Json::array();
   for (size_t index = 0; index < tasks.size(); ++index) {
     if (!options.json)
       fmt::print("{}{}x {}\n", index == 0 ? "" : "\n", counts[index], one_line(tasks[index].text));
+    const std::vector<RangeSample>& samples = fixed.samples[index];
+    const Json ranges =
+        list_ranges(tasks[index], samples, typical, target, options.json || samples.empty());
     Json templates = Json::array();
-    for (const PinnedSpace& space : spaces[index]) {
+    // Those of the largest sample.
+    const size_t last = fixed.starts[index] + std::max<size_t>(samples.size(), 1) - 1;
+    for (const PinnedSpace& space : spaces[last]) {
       const Listing listing(space);
       templates.push_back(json_of(listing));
       if (!options.json) print(listing);
     }
     document.push_back(
         {{"task", tasks[index].text}, {"count", counts[index]}, {"templates", templates}});
+    document.back().update(ranges);
   }
   if (options.json) fmt::print("{}\n", document.dump(2));
 }

@@ -7,6 +7,7 @@
 #include "client/job_report.h"
 #include "client/options.h"
 #include "client/table.h"
+#include "client/variant_check.h"
 #include "compiler/base/error.h"
 #include "driver/history.h"
 #include "driver/workload.h"
@@ -76,6 +77,11 @@ v1::JobOptions job_options(const TuneOptions& given) {
   return options;
 }
 
+std::string device_of(const TuneOptions& given) {
+  if (!given.target.target.starts_with("cuda")) return "cpu";
+  return fmt::format("cuda:{}", std::max<int64_t>(given.gpu, 0));
+}
+
 void tell_if_resumed(const v1::Job& job) {
   if (job.seconds() > 0.5) fmt::print(stderr, "continuing job {}\n", job.id());
 }
@@ -101,7 +107,10 @@ void tune_on_server(const std::string& address, const v1::JobOptions& options,
   }
   catch_interrupts();
   job = follow_job(connection, job.id(), is_interrupted);
-  if (has_ended(job)) return report_job(job, given.json);
+  if (has_ended(job)) {
+    verify_variants(job, given.workload.typical_extents(), device_of(given), connection);
+    return report_job(job, given.json);
+  }
   throw std::runtime_error(
       fmt::format("interrupted; job {0} goes on. `opsmith watch {0}` follows it, and `opsmith "
                   "cancel {0}` ends it",
@@ -129,8 +138,7 @@ void tune_embedded(const v1::JobOptions& options, const TuneOptions& given) {
   const v1::Job plan = plan_job(to_message(without_weights(given.workload.read())), options);
   catch_interrupts();
   std::optional<Server> server;
-  const std::string gpu = fmt::format("cuda:{}", std::max<int64_t>(given.gpu, 0));
-  LocalWorker worker(options.target().starts_with("cuda") ? gpu : "cpu");
+  LocalWorker worker(device_of(given));
   require_fit(worker.hello(), plan);
   server.emplace(ServerOptions{.log = given.log.path(), .waiter = wait_for_log});
   worker.start(server->channel());
@@ -151,7 +159,12 @@ void tune_embedded(const v1::JobOptions& options, const TuneOptions& given) {
   });
   const std::string fault = complaint();
   worker.finish(Order::stop);
-  if (has_ended(job)) return report_job(job, given.json);
+  if (has_ended(job)) {
+    Log& log = server->coordinator().log();
+    verify_variants(job, given.workload.typical_extents(), device_of(given), log,
+                    [&](const v1::Trial& wrong) { log.reject(wrong); });
+    return report_job(job, given.json);
+  }
   if (!fault.empty()) {
     throw std::runtime_error(fmt::format(
         "the device is not fit to measure; {}\nThe same command resumes job {}", fault, id));
@@ -209,6 +222,7 @@ void add_tune_command(Command& program) {
   Command request = program.hidden_subcommand("request");
   declare_job(request, *given);
   request.action([given] { print_request(*given); });
+  add_variant_check_command(program);
 }
 
 }  // namespace opsmith

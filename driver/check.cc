@@ -6,10 +6,12 @@
 #include <atomic>
 #include <csignal>
 #include <mutex>
+#include <utility>
 
 #include "compiler/base/error.h"
 #include "compiler/base/text.h"
-#include "compiler/execute/bench.h"
+#include "driver/probe.h"
+#include "schedules/ranges.h"
 #include "schedules/sample.h"
 #include "tuner/parallel.h"
 
@@ -59,6 +61,12 @@ std::vector<Candidate> candidates_of(const PinnedSpace& pinned, int count, uint6
   return candidates;
 }
 
+// A schedule, and for a task with ranges the extents to verify it at.
+struct Case {
+  Choice choice;
+  std::vector<Extents> probes = {{}};
+};
+
 // Compiles one task's candidates on every core, and runs them on one device.
 class Checker {
  public:
@@ -67,25 +75,20 @@ class Checker {
         target_(target),
         device_(device),
         cores_(open_device("cpu").target.threads),
-        lanes_(device.emulated ? cores_ : 1) {
-    const Schedule baseline = baseline_schedule(task.definition, target);
-    parallel_for(lanes_.size(), cores_, [&](size_t lane) {
-      const Suspect suspect(one_line(task.text));
-      lanes_[lane].bench.emplace(task, baseline, target, device, kReferenceBudget);
-    });
-  }
+        lanes_(device.emulated ? cores_ : 1) {}
 
-  std::vector<CheckedSchedule> check(const std::string& template_name,
-                                     const std::vector<Candidate>& candidates) {
-    std::vector<CheckedSchedule> verdicts(candidates.size());
-    parallel_for(candidates.size(), cores_, [&](size_t index) {
-      const Candidate& candidate = candidates[index];
+  std::vector<CheckedSchedule> check(const std::vector<Case>& cases) {
+    std::vector<CheckedSchedule> verdicts(cases.size());
+    parallel_for(cases.size(), cores_, [&](size_t index) {
+      const auto& [choice, probes] = cases[index];
       CheckedSchedule& verdict = verdicts[index];
-      verdict = {candidate.config, options_for(template_name, candidate.config)};
+      verdict = {choice.config, options_for(choice.template_name, choice.config), choice.sample};
       // A schedule is not wrong because the machine failed.
       try {
-        verdict.fault = verify(compile_task(task_, candidate.schedule, target_, device_),
+        verdict.fault = verify(compile_task(task_, choice.schedule, target_, device_), probes,
                                one_line(task_.text) + " " + verdict.options);
+      } catch (const WrongBaseline&) {
+        throw;
       } catch (const DeviceFault&) {
         throw;
       } catch (const std::bad_alloc&) {
@@ -102,21 +105,27 @@ class Checker {
  private:
   struct Lane {
     std::mutex busy;
-    std::optional<Bench> bench;
+    std::map<Extents, Probe> probes;
   };
 
   std::optional<std::string> verify(const std::shared_ptr<const CompiledTask>& code,
-                                    const std::string& name) {
+                                    const std::vector<Extents>& probes, const std::string& name) {
     // The emulator has a lane for each thread, so one is free.
     size_t lane = 0;
     while (lanes_.size() > 1 && !lanes_[lane].busy.try_lock()) lane = (lane + 1) % lanes_.size();
     if (lanes_.size() == 1) lanes_[0].busy.lock();
     const std::lock_guard lock(lanes_[lane].busy, std::adopt_lock);
     if (lost_) throw DeviceFault(*lost_);
-    const Suspect suspect(name);
     try {
-      const std::optional<std::string> wrong = lanes_[lane].bench->verify(code);
-      return wrong ? wrong : lanes_[lane].bench->verify_on_hostile_inputs({code})[0];
+      for (const Extents& extents : probes) {
+        const Suspect suspect(extents.empty() ? name : name + " at " + text_of(extents));
+        Probe& probe =
+            lanes_[lane]
+                .probes.try_emplace(extents, task_, extents, target_, device_, kReferenceBudget)
+                .first->second;
+        if (std::optional<std::string> wrong = probe.verify(code, true)) return wrong;
+      }
+      return std::nullopt;
     } catch (const DeviceFault& fault) {
       lost_ = fmt::format("{}: {}", name, fault.what());
       throw DeviceFault(*lost_);
@@ -155,10 +164,50 @@ void check_task(const Task& task, const std::vector<PinnedSpace>& spaces, const 
   Checker checker(task, target, device);
   for (const PinnedSpace& pinned : spaces) {
     const std::string& name = pinned.space.name();
-    const std::vector<Candidate> candidates = candidates_of(pinned, samples, seed);
-    require(!candidates.empty(), "no {} schedule with that --config fits the target", name);
-    report(pinned.space, checker.check(name, candidates));
+    std::vector<Case> cases;
+    for (const Candidate& candidate : candidates_of(pinned, samples, seed))
+      cases.push_back(
+          {{.schedule = candidate.schedule, .template_name = name, .config = candidate.config}});
+    require(!cases.empty(), "no {} schedule with that --config fits the target", name);
+    report(name, checker.check(cases));
   }
+}
+
+void check_ranged_task(const Task& task, const std::vector<RangeSample>& points,
+                       std::span<const std::vector<PinnedSpace>> spaces,
+                       const std::vector<Choice>& variants, const Target& target,
+                       const Device& device, int samples, uint64_t seed,
+                       const CheckVisitor& report) {
+  const std::vector<Extents> probes = probes_of(task.definition);
+  std::map<std::string, std::vector<Case>> by_template;
+  for (size_t at = 0; at < points.size(); ++at) {
+    // The larger have more knobs, and take what does not divide.
+    const int share = static_cast<int>((samples + at) / points.size());
+    for (const PinnedSpace& pinned : spaces[at]) {
+      const std::string& name = pinned.space.name();
+      std::vector<Case>& cases = by_template[name];
+      for (const Candidate& fixed : candidates_of(pinned, share, seed + at)) {
+        const Candidate ranged =
+            range_schedule(task.definition, target, points[at].extents, name, fixed.config);
+        const auto is_same = [&](const Case& old) {
+          return old.choice.schedule == ranged.schedule;
+        };
+        if (ranged.rejection || std::ranges::any_of(cases, is_same)) continue;
+        cases.push_back({{.schedule = ranged.schedule,
+                          .template_name = name,
+                          .config = fixed.config,
+                          .sample = points[at].extents},
+                         probes});
+      }
+    }
+  }
+  Checker checker(task, target, device);
+  for (const auto& [name, cases] : by_template) report(name, checker.check(cases));
+  std::vector<Case> cases;
+  for (int64_t above = -1; const Choice& variant : variants)
+    cases.push_back(
+        {variant, probes_of(task.definition, std::exchange(above, variant.up_to), variant.up_to)});
+  report("variants", checker.check(cases));
 }
 
 }  // namespace opsmith

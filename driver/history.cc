@@ -123,8 +123,12 @@ std::vector<TaskSetup> task_setups(const v1::Job& job, bool workers_have_wgmma) 
       tasks, target, {options.template_name(), {options.config().begin(), options.config().end()}});
   std::vector<TaskSetup> setups;
   for (int at = 0; at < tasks.size(); ++at) {
-    setups.push_back(
-        {std::move(tasks[at].definition), job.tasks(at).count(), std::move(spaces[at])});
+    const v1::TaskProgress& task = job.tasks(at);
+    setups.push_back({.definition = std::move(tasks[at].definition),
+                      .count = task.count(),
+                      .spaces = std::move(spaces[at]),
+                      .sample_of = task.sample().of(),
+                      .weight = task.has_sample() ? task.sample().weight() : 1});
   }
   return setups;
 }

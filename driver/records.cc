@@ -1,9 +1,11 @@
 #include "driver/records.h"
 
+#include <chrono>
 #include <cmath>
 
 #include "compiler/algorithms/algorithm.h"
 #include "compiler/base/error.h"
+#include "compiler/codegen/revision.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/lower/lower.h"
 #include "store/status.h"
@@ -60,6 +62,22 @@ v1::Candidate to_message(const SearchPoint& point) {
   candidate.mutable_config()->insert(point.config.begin(), point.config.end());
   candidate.set_schedule(point.text);
   return candidate;
+}
+
+v1::Trial trial_of(const std::string& task, const v1::Conditions& conditions,
+                   const SearchPoint& point) {
+  v1::Trial trial;
+  trial.set_task(task);
+  *trial.mutable_conditions() = conditions;
+  *trial.mutable_candidate() = to_message(point);
+  trial.set_logged_at_us(now_us());
+  trial.set_revision(kCodegenRevision);
+  return trial;
+}
+
+int64_t now_us() {
+  using namespace std::chrono;
+  return duration_cast<microseconds>(system_clock::now().time_since_epoch()).count();
 }
 
 const Definition& RecordReader::definition_of(const std::string& task) {

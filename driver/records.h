@@ -15,6 +15,11 @@ Target target_of(const v1::Job& job);
 TaskSummary summary_of(const std::string& task);
 
 v1::Candidate to_message(const SearchPoint& point);
+// Of this moment and this revision, and as yet without an outcome.
+v1::Trial trial_of(const std::string& task, const v1::Conditions& conditions,
+                   const SearchPoint& point);
+// Microseconds since 1970.
+int64_t now_us();
 
 // Reads records strictly, and guesses at nothing. For one thread.
 class RecordReader {

@@ -7,6 +7,8 @@
 #include "compiler/base/error.h"
 #include "compiler/codegen/revision.h"
 #include "compiler/execute/bench.h"
+#include "driver/changes.h"
+#include "server/nearness.h"
 #include "service/notice.h"
 #include "service/turns.h"
 #include "store/status.h"
@@ -21,6 +23,7 @@ constexpr int kMostNotices = 100;
 constexpr double kClearLoser = 1.4;
 // A job that has had this share of its time has kept to it.
 constexpr double kNearlyAll = 0.9;
+constexpr double kMomentSeconds = 3;
 
 Search resume_search(v1::Job& job, Log& log, const Fleet& fleet) {
   std::vector<TaskSetup> tasks = task_setups(job, fleet.has_wgmma(job));
@@ -36,11 +39,6 @@ Search resume_search(v1::Job& job, Log& log, const Fleet& fleet) {
                 {target_of(job), options.strategy(), options.seed(), options.trials(),
                  options.seconds(), std::min(kMostSearchThreads, open_device("cpu").target.threads),
                  Turns::prolong_cores, job.conditions().cold_weights()});
-}
-
-int64_t now_us() {
-  using namespace std::chrono;
-  return duration_cast<microseconds>(system_clock::now().time_since_epoch()).count();
 }
 
 bool is_time(double time_us) { return std::isfinite(time_us) && time_us > 0; }
@@ -70,6 +68,13 @@ std::string cause_of(const v1::Result& result) {
   return fmt::format("{}: {}", status::kWrongResult, result.rejections(0).message());
 }
 
+// Measuring the device's limits takes some tenths of a second.
+bool can_spare_a_moment(const v1::Job& job) {
+  const v1::JobOptions& options = job.options();
+  return job.seconds() > kMomentSeconds && options.timeout_seconds() > kMomentSeconds &&
+         (options.seconds() == 0 || options.seconds() - job.seconds() > kMomentSeconds);
+}
+
 double known(double time_us) { return time_us == kFailed ? 0 : time_us; }
 
 }  // namespace
@@ -79,6 +84,7 @@ JobSearch::JobSearch(v1::Job& job, Log& log, Fleet& fleet)
   job_.set_trials(0);
   for (int task = 0; task < job_.tasks_size(); ++task) {
     limits_.emplace_back(job_, job_.tasks(task).task());
+    traffic_.push_back(memory_traffic(parse_task(job_.tasks(task).task()).definition, job_));
     update_progress(task);
     job_.set_trials(job_.trials() + job_.tasks(task).trials());
   }
@@ -90,7 +96,10 @@ bool JobSearch::top_up(int capacity) {
   while (under_way_.size() < capacity) {
     std::optional<Assignment> assignment = search_.next(job_.seconds());
     if (!assignment) break;
-    const uint64_t id = fleet_.offer(job_, lease_for(*assignment));
+    v1::Lease lease = lease_for(*assignment);
+    lease.set_measure_limits(can_spare_a_moment(job_) && job_.peak_gflops() == 0 &&
+                             !std::exchange(asked_for_limits_, true));
+    const uint64_t id = fleet_.offer(job_, std::move(lease));
     under_way_.emplace(id, std::move(*assignment));
   }
   if (!under_way_.empty()) return true;
@@ -118,6 +127,10 @@ v1::Lease JobSearch::lease_for(const Assignment& assignment) const {
 void JobSearch::absorb(const v1::Result& result) {
   if (result.status() == status::kUnsupported) throw InputError(result.message());
   const Assignment assignment = std::move(under_way_.extract(result.lease()).mapped());
+  if (is_time(result.peak_gflops()) && is_time(result.bandwidth_gbs())) {
+    job_.set_peak_gflops(result.peak_gflops());
+    job_.set_bandwidth_gbs(result.bandwidth_gbs());
+  }
   assignment.is_playoff() ? absorb_playoff(assignment, result) : absorb_trial(assignment, result);
   update_progress(assignment.task);
 }
@@ -127,19 +140,10 @@ void JobSearch::commit() {
   uncommitted_.clear();
 }
 
-v1::Trial JobSearch::trial_of(int task, const SearchPoint& point) const {
-  v1::Trial trial;
-  trial.set_task(job_.tasks(task).task());
-  *trial.mutable_conditions() = job_.conditions();
-  *trial.mutable_candidate() = to_message(point);
-  trial.set_logged_at_us(now_us());
-  trial.set_revision(kCodegenRevision);
-  return trial;
-}
-
 void JobSearch::absorb_trial(const Assignment& assignment, const v1::Result& result) {
   const SearchPoint& point = *assignment.lineup.entrants.front();
-  v1::Trial& trial = uncommitted_.emplace_back(trial_of(assignment.task, point));
+  v1::Trial& trial = uncommitted_.emplace_back(
+      trial_of(job_.tasks(assignment.task).task(), job_.conditions(), point));
   trial.set_job(job_.id());
   if (result.status() != status::kOk && !result.status().empty()) {
     trial.set_status(result.status());
@@ -159,7 +163,7 @@ void JobSearch::absorb_trial(const Assignment& assignment, const v1::Result& res
 }
 
 void JobSearch::reject(int task, const SearchPoint& entrant, const std::string& message) {
-  v1::Trial wrong = trial_of(task, entrant);
+  v1::Trial wrong = trial_of(job_.tasks(task).task(), job_.conditions(), entrant);
   wrong.set_status(status::kWrongResult);
   wrong.set_message("in a playoff, " + message);
   log_.reject(wrong);
@@ -190,7 +194,7 @@ void JobSearch::absorb_playoff(const Assignment& assignment, const v1::Result& r
     best.set_logged_at_us(now_us());
     best.set_revision(kCodegenRevision);
   }
-  log_.publish(winners);
+  log_.publish(winners, known(search_.task(assignment.task).standings().default_us()));
 }
 
 void JobSearch::update_progress(int task) {
@@ -203,6 +207,10 @@ void JobSearch::update_progress(int task) {
   progress.clear_best();
   if (best.point) *progress.mutable_best() = to_message(*best.point);
   progress.set_note(search.note());
+  const PointPtr& standard = search.standings().default_point();
+  progress.set_confirmed(standard && search.standings().has_played());
+  progress.set_changes(standard && best.point ? changes_between(*standard, *best.point) : "");
+  set_nearness(progress, traffic_[task], job_);
 }
 
 std::string JobSearch::failure() const {

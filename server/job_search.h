@@ -31,7 +31,6 @@ class JobSearch {
 
  private:
   v1::Lease lease_for(const Assignment& assignment) const;
-  v1::Trial trial_of(int task, const SearchPoint& point) const;
   void absorb_trial(const Assignment& assignment, const v1::Result& result);
   void absorb_playoff(const Assignment& assignment, const v1::Result& result);
   void reject(int task, const SearchPoint& entrant, const std::string& message);
@@ -44,6 +43,9 @@ class JobSearch {
   Search search_;
   std::map<uint64_t, Assignment> under_way_;
   std::vector<TimeLimits> limits_;
+  // As `memory_traffic`, by task.
+  std::vector<double> traffic_;
+  bool asked_for_limits_ = false;
   std::vector<v1::Trial> uncommitted_;
   std::string playoff_failure_;
 };

@@ -5,6 +5,7 @@
 #include "compiler/base/error.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/lower/placement.h"
+#include "driver/samples.h"
 #include "driver/workload.h"
 #include "server/limits.h"
 #include "store/text.h"
@@ -53,6 +54,28 @@ void require_room(const Task& task) {
                    kMostTaskBytes >> 30, bytes / 0x1p30, task.text);
 }
 
+// A task that is there already, as another's sample perhaps, is tuned once.
+void add_task(v1::Job& job, const Task& task, int count, const v1::Sample* sample = nullptr) {
+  if (std::ranges::count(job.tasks(), task.text, &v1::TaskProgress::task) > 0) return;
+  require_room(task);
+  v1::TaskProgress& progress = *job.add_tasks();
+  progress.set_task(task.text);
+  progress.set_count(count);
+  progress.set_operations(operation_count(task.plain));
+  if (sample) *progress.mutable_sample() = *sample;
+}
+
+void add_samples(v1::Job& job, const Task& task, int count, const Typical& typical) {
+  const Backend backend = job.options().target().starts_with("cpu") ? Backend::cpu : Backend::cuda;
+  for (const RangeSample& sample : samples_of(task, typical, backend)) {
+    v1::Sample message;
+    message.set_of(task.text);
+    message.mutable_extents()->insert(sample.extents.begin(), sample.extents.end());
+    message.set_weight(sample.weight);
+    add_task(job, sample.task, count, &message);
+  }
+}
+
 }  // namespace
 
 v1::Job plan_job(v1::Workload workload, const v1::JobOptions& asked) {
@@ -69,16 +92,16 @@ v1::Job plan_job(v1::Workload workload, const v1::JobOptions& asked) {
   v1::JobOptions& options = *job.mutable_options() = asked;
   normalise(options);
 
-  const Partition steps =
-      load_partition(from_message(std::move(workload)), [&](const std::string& notice) {
-        job.add_notices(shortened(valid_utf8(notice), kLongestNameBytes));
-      });
+  Workload given = from_message(std::move(workload));
+  const Typical typical = given.typical;
+  const Partition steps = load_partition(std::move(given), [&](const std::string& notice) {
+    job.add_notices(shortened(valid_utf8(notice), kLongestNameBytes));
+  });
   const WorkloadTasks chosen = tasks_of(steps, {options.ops().begin(), options.ops().end()});
   for (size_t at = 0; at < chosen.tasks.size(); ++at) {
-    require_room(chosen.tasks[at]);
-    v1::TaskProgress& task = *job.add_tasks();
-    task.set_task(chosen.tasks[at].text);
-    task.set_count(chosen.counts[at]);
+    const Task& task = chosen.tasks[at];
+    has_ranges(task) ? add_samples(job, task, chosen.counts[at], typical)
+                     : add_task(job, task, chosen.counts[at]);
   }
   if (job.tasks().empty()) throw InputError("the workload computes nothing that could be tuned");
   const Weights weights = weights_of(options.ops().empty() ? chosen : tasks_of(steps));
@@ -89,7 +112,8 @@ v1::Job plan_job(v1::Workload workload, const v1::JobOptions& asked) {
 
 bool is_same_work(const v1::Job& a, const v1::Job& b) {
   const auto same_task = [](const v1::TaskProgress& x, const v1::TaskProgress& y) {
-    return x.task() == y.task() && x.count() == y.count();
+    return x.task() == y.task() && x.count() == y.count() &&
+           google::protobuf::util::MessageDifferencer::Equals(x.sample(), y.sample());
   };
   return std::equal(a.tasks().begin(), a.tasks().end(), b.tasks().begin(), b.tasks().end(),
                     same_task) &&

@@ -54,4 +54,11 @@ void TimeLimits::apply(const Assignment& assignment, v1::Lease& lease) const {
       longest, kRunShareOfTimeout * timeout_ + kRunLimitInCalls * best_seconds + check_seconds_));
 }
 
+void TimeLimits::apply_to_probes(v1::Lease& lease) const {
+  const double slowest_trial = kCallsInATrial * call_seconds_ + check_seconds_;
+  lease.set_compile_limit_seconds(timeout_ * (1 + lease.probes_size()));
+  lease.set_run_limit_seconds((kTrialsInAPlayoff + lease.probes_size()) *
+                              std::max(timeout_, slowest_trial));
+}
+
 }  // namespace opsmith

@@ -14,6 +14,8 @@ class TimeLimits {
   TimeLimits(const v1::Job& job, const std::string& task);
 
   void apply(const Assignment& assignment, v1::Lease& lease) const;
+  // For a variant of a task with ranges.
+  void apply_to_probes(v1::Lease& lease) const;
 
  private:
   double timeout_;

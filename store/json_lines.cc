@@ -147,7 +147,18 @@ std::string json_of(const v1::Job& job) {
                      {"best_us", or_null(task.best_us())},
                      {"template", task.best().template_name()},
                      {"config", config_of(task.best())},
-                     {"note", task.note()}});
+                     {"note", task.note()},
+                     {"confirmed", task.confirmed()},
+                     {"changes", task.changes()},
+                     {"of_limit", or_null(task.of_limit())},
+                     {"limit", task.limit()},
+                     {"sample", nullptr}});
+    if (!task.has_sample()) continue;
+    const v1::Sample& sample = task.sample();
+    tasks.back()["sample"] = {{"of", sample.of()},
+                              {"extents", std::map<std::string, int64_t>(sample.extents().begin(),
+                                                                         sample.extents().end())},
+                              {"weight", sample.weight()}};
   }
   return object.dump();
 }

@@ -225,12 +225,16 @@ void Log::reject(const v1::Trial& wrong) {
   });
 }
 
-void Log::publish(const std::vector<v1::Best>& winners) {
+void Log::publish(const std::vector<v1::Best>& winners, double default_us) {
   if (winners.empty()) return;
   const std::lock_guard lock(mutex_);
   file_->write([&] {
     const int64_t series = file_->add_series(winners[0].task(), winners[0].conditions());
     file_->run("DELETE FROM winners WHERE series = ?", series);
+    if (default_us > 0) {
+      file_->run("REPLACE INTO defaults VALUES (?, ?, ?)", series, winners[0].logged_at_us(),
+                 default_us);
+    }
     // Another job may have found one wrong since its playoff began.
     const WrongSchedules wrong =
         opsmith::wrong_schedules(*file_, winners[0].task(), winners[0].conditions());

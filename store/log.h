@@ -82,8 +82,9 @@ class Log : public LogSource {
   // A wrong result of a schedule that passed before. It replaces the status of its trial, or if it
   // has none here becomes one.
   void reject(const v1::Trial& wrong);
-  // Replaces the winners of one task under one set of conditions.
-  void publish(const std::vector<v1::Best>& winners);
+  // Replaces the winners of one task under one set of conditions. `default_us`, unless 0, is the
+  // default's time in the same playoff.
+  void publish(const std::vector<v1::Best>& winners, double default_us = 0);
 
   // Returns the new job's id.
   int64_t add_job(const v1::Job& job);

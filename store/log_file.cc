@@ -84,8 +84,13 @@ CREATE TABLE merged_winners (
   PRIMARY KEY (series, template, logged_at_us)) WITHOUT ROWID;
 )";
 
-// These are public, and may only gain columns.
+// The views are public, and may only gain columns. A default's time belongs to the winner that was
+// published with it. Only `best` reads it, so a build that knows nothing of it loses nothing.
 constexpr const char* kViews = R"(
+CREATE TABLE IF NOT EXISTS defaults (
+  series INTEGER PRIMARY KEY REFERENCES series,
+  logged_at_us INTEGER NOT NULL,
+  time_us REAL NOT NULL);
 DROP VIEW IF EXISTS trials;
 DROP VIEW IF EXISTS best;
 CREATE VIEW trials AS
@@ -96,8 +101,9 @@ CREATE VIEW trials AS
 CREATE VIEW best AS
   SELECT t.text AS task, s.target, s.device, s.threads, w.template, w.config, w.time_us,
          t.operations / w.time_us / 1000 AS gflops, s.tf32, s.cold_weights, w.logged_at_us,
-         w.revision
+         w.revision, d.time_us AS default_us
   FROM winners w JOIN series s ON s.id = w.series JOIN tasks t ON t.id = s.task
+    LEFT JOIN defaults d ON (d.series, d.logged_at_us) = (w.series, w.logged_at_us)
   WHERE w.overall AND NOT EXISTS (
     SELECT 1 FROM series o JOIN winners ON winners.series = o.id
     WHERE (o.task, o.target, o.device, o.threads) = (s.task, s.target, s.device, s.threads)
@@ -250,6 +256,7 @@ void LogFile::open_to_write() {
   when_free([&] { database_->exec("PRAGMA journal_mode = WAL"); });
   // Killed before that, it would leave a journal which only a writer could roll back.
   if (format == 1) set_format([&] { format_1::convert_tables(*database_); });
+  if (!number("SELECT 1 FROM sqlite_master WHERE name = 'defaults'")) set_format([] {});
 }
 
 void LogFile::when_free(const std::function<void()>& step) {

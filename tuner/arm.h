@@ -8,6 +8,8 @@
 
 namespace opsmith {
 
+using PointFilter = std::function<bool(const SearchPoint&)>;
+
 // One template of one task: the moves through its space, and what has been tried there.
 class Arm {
  public:
@@ -29,6 +31,9 @@ class Arm {
   // Also null if it has been tried.
   PointPtr untried(const Config& config) const;
   bool is_tried(const SearchPoint& point) const { return tried_.contains(point.text); }
+  // Whether a proposal should take it now. It may be slow, so ask only about a favourite.
+  bool admits(const SearchPoint& point) const { return !filter_ || filter_(point); }
+  void set_filter(PointFilter filter) { filter_ = std::move(filter); }
   void mark_tried(const SearchPoint& point) { tried_.insert(point.text); }
   void add(const Timed& result);
   // It turned out wrong: it loses its rank, and is not tried again.
@@ -54,6 +59,7 @@ class Arm {
   std::vector<Knob> knobs_;
   Candidate default_;
   std::unordered_set<std::string> tried_;
+  PointFilter filter_;
   std::vector<Timed> ranked_;
   // A value's position for each knob; nothing once the enumeration has ended.
   std::optional<std::vector<size_t>> cursor_;

@@ -208,9 +208,8 @@ class GuidedStrategy : public Strategy {
   static PointPtr explore(const Arm& arm, Random& random) {
     for (size_t attempt = 0; attempt < kBrood; ++attempt) {
       const int changes = 1 + static_cast<int>(random.below(arm.knobs().size() + 1));
-      if (PointPtr point = arm.untried(arm.mutate(arm.parent(random), changes, random))) {
-        return point;
-      }
+      PointPtr point = arm.untried(arm.mutate(arm.parent(random), changes, random));
+      if (point && arm.admits(*point)) return point;
     }
     return nullptr;
   }
@@ -282,7 +281,6 @@ class GuidedStrategy : public Strategy {
 
   static PointPtr take_best(const Arm& arm, ArmState& state, std::vector<Prospect>& prospects) {
     std::erase_if(prospects, [&](const Prospect& old) { return arm.is_tried(*old.point); });
-    if (prospects.empty()) return nullptr;
     // Until the model learns more, it would choose a crowd of near twins.
     const auto is_novel = [&](Prospect& prospect) {
       for (size_t& at = prospect.unlike; at < state.chosen.size(); ++at) {
@@ -290,8 +288,13 @@ class GuidedStrategy : public Strategy {
       }
       return true;
     };
-    const auto novel = std::ranges::find_if(prospects, is_novel);
-    return state.chosen.emplace_back((novel == prospects.end() ? prospects.front() : *novel).point);
+    for (const bool only_novel : {true, false}) {
+      for (Prospect& prospect : prospects) {
+        if ((!only_novel || is_novel(prospect)) && arm.admits(*prospect.point))
+          return state.chosen.emplace_back(prospect.point);
+      }
+    }
+    return nullptr;
   }
 
   StrategyContext context_;

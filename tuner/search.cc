@@ -29,6 +29,8 @@ constexpr double kPlayoffOverhead = 3;
 // Where calls are long, trials come between playoffs as if each took this long, so that whole calls
 // take about a fifth of the time.
 constexpr double kFinalSecondsPerTrial = 0.02;
+// A trial of a call this long takes twice as long as that of a short one.
+constexpr double kCostlyCallUs = 15000;
 
 StrategyContext context_of(const std::vector<TaskSetup>& tasks,
                            const std::vector<RelatedTask>& related,
@@ -52,9 +54,14 @@ Search::Search(const std::vector<TaskSetup>& tasks, const std::vector<RelatedTas
   strategy_ = make_strategy(settings_.strategy, context);
   std::vector<const Definition*> definitions;
   for (const Definition& definition : context.definitions) definitions.push_back(&definition);
+  std::map<std::string, std::shared_ptr<Family>> by_text = {{"", nullptr}};
   for (int task = 0; task < tasks.size(); ++task) {
     const TaskSetup& setup = tasks[task];
     trials_done_ += tasks_.emplace_back(task, setup).trials();
+    if (!by_text.contains(setup.sample_of))
+      by_text[setup.sample_of] = std::make_shared<Family>(settings_.target);
+    if (const auto& family = families_.emplace_back(by_text[setup.sample_of]))
+      family->add(tasks_.back(), setup);
     seeds_.push_back(setup.seeds);
     std::erase(similar_.emplace_back(similar_tasks(setup.definition, definitions)), task);
     const size_t skipped =
@@ -151,11 +158,22 @@ std::optional<Assignment> Search::next_playoff(bool closing, double seconds_left
   return std::nullopt;
 }
 
+double Search::worth_us(int task) const {
+  return tasks_[task].total_us() * (families_[task] ? families_[task]->scale_of(tasks_[task]) : 1);
+}
+
+double Search::promise_of(int task) const {
+  const TaskSearch& search = tasks_[task];
+  const double gain = search.expected_gain(share_of(task));
+  if (!families_[task] || search.fastest_us() == kFailed) return gain;
+  return gain * families_[task]->scale_of(search) / (1 + search.fastest_us() / kCostlyCallUs);
+}
+
 std::optional<double> Search::share_of(int task) const {
   if (settings_.trials > 0 || settings_.seconds > 0) return std::nullopt;
   double total_us = 0;
-  for (const TaskSearch& search : tasks_) total_us += search.total_us();
-  return total_us > 0 ? tasks_[task].total_us() / total_us : 1;
+  for (int other = 0; other < tasks_.size(); ++other) total_us += worth_us(other);
+  return total_us > 0 ? worth_us(task) / total_us : 1;
 }
 
 std::optional<Assignment> Search::next_trial() {
@@ -171,15 +189,21 @@ std::optional<Assignment> Search::next_trial() {
     int chosen = -1;
     double most = 0;
     for (int task = 0; task < tasks_.size(); ++task) {
-      const double gain = tasks_[task].expected_gain(share_of(task));
+      const double gain = promise_of(task);
       if (gain > most) std::tie(most, chosen) = std::pair(gain, task);
     }
     if (chosen < 0) return std::nullopt;
-    const auto hints = [&](const std::string& name) { return hints_for(chosen, name); };
-    if (PointPtr point = tasks_[chosen].propose(*strategy_, hints, share_of(chosen), random_)) {
-      return start_trial(chosen, std::move(point));
-    }
+    if (PointPtr point = propose(chosen)) return start_trial(chosen, std::move(point));
   }
+}
+
+PointPtr Search::propose(int task) {
+  TaskSearch& search = tasks_[task];
+  Family* const family = families_[task].get();
+  if (PointPtr seed = family ? family->next_seed(search) : nullptr) return seed;
+  const auto hints = [&](const std::string& name) { return hints_for(task, name); };
+  return search.propose(*strategy_, hints, share_of(task), random_,
+                        family ? family->next_confinement(search) : std::nullopt);
 }
 
 Assignment Search::start_trial(int task, PointPtr point) {

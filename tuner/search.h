@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tuner/task_search.h"
+#include "tuner/family.h"
 
 namespace opsmith {
 
@@ -66,6 +66,11 @@ class Search {
   std::optional<Assignment> next_playoff(bool closing, double seconds_left);
   Assignment start_trial(int task, PointPtr point);
   std::vector<Config> hints_for(int task, const std::string& template_name) const;
+  PointPtr propose(int task);
+  // Its part of the workload's time.
+  double worth_us(int task) const;
+  // The expected gain of one more trial, for what that costs.
+  double promise_of(int task) const;
   std::optional<double> share_of(int task) const;
   double playoff_seconds(int task) const;
   // What the whole calls of a playoff add where calls are long; else 0.
@@ -76,6 +81,8 @@ class Search {
   Random random_;
   std::unique_ptr<Strategy> strategy_;
   std::deque<TaskSearch> tasks_;
+  // By task; null for one that is no sample.
+  std::vector<std::shared_ptr<Family>> families_;
   std::vector<PlayoffState> playoffs_;
   // Tasks are numbered as in StrategyContext.
   std::vector<std::vector<size_t>> similar_;

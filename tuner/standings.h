@@ -42,6 +42,8 @@ class Standings {
   // The best eligible point and the default, from the last playoff. Before one, from their trials.
   Timed best() const { return best_.point ? best_ : fastest_trial(); }
   double default_us() const { return default_.time_us; }
+  // Null until it has run.
+  const PointPtr& default_point() const { return default_.point; }
   // The relative standard deviation of one timing, from the last playoff.
   double noise() const { return noise_; }
   bool has_played() const { return best_.point != nullptr; }

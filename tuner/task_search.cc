@@ -44,6 +44,13 @@ TaskSearch::Template* TaskSearch::owner_of(const SearchPoint& point) {
   return found == templates_.end() ? nullptr : &*found;
 }
 
+TaskSearch::Template* TaskSearch::template_named(const std::string& name) {
+  const auto found = std::ranges::find_if(templates_, [&](const Template& entry) {
+    return !entry.exhausted && entry.arm.space().space.name() == name;
+  });
+  return found == templates_.end() ? nullptr : &*found;
+}
+
 void TaskSearch::start(Template& entry, const SearchPoint& point) {
   entry.arm.mark_tried(point);
   ++entry.trials;
@@ -97,13 +104,23 @@ double TaskSearch::expected_gain(std::optional<double> share) const {
 }
 
 PointPtr TaskSearch::propose(Strategy& strategy, const Hints& hints, std::optional<double> share,
-                             Random& random) {
-  Template& entry = *std::ranges::max_element(
-      templates_, {}, [&](const Template& other) { return expected_gain(other, share); });
+                             Random& random, const std::optional<Confinement>& confinement) {
+  Template* const confined = confinement ? template_named(confinement->template_name) : nullptr;
+  const auto promise = [&](const Template& other) { return expected_gain(other, share); };
+  Template& entry = confined ? *confined : *std::ranges::max_element(templates_, {}, promise);
+  entry.arm.set_filter(confined ? confinement->filter : nullptr);
   PointPtr point = strategy.propose(entry.arm, hints(entry.arm.space().space.name()), random);
   if (!point) point = entry.arm.any_untried(random);
   entry.exhausted = !point;
   if (point) start(entry, *point);
+  return point;
+}
+
+PointPtr TaskSearch::adopt(const Config& config, const Confinement& confinement) {
+  Template* const entry = template_named(confinement.template_name);
+  PointPtr point = entry ? entry->arm.untried(config) : nullptr;
+  if (!point || (confinement.filter && !confinement.filter(*point))) return nullptr;
+  start(*entry, *point);
   return point;
 }
 
@@ -152,6 +169,17 @@ const Config* TaskSearch::fastest_config(const std::string& template_name) const
   return nullptr;
 }
 
+std::vector<Timed> TaskSearch::fastest_trials(size_t most) const {
+  std::vector<Timed> trials;
+  for (const Template& entry : templates_) {
+    const std::vector<Timed>& ranked = entry.arm.ranked();
+    std::copy_n(ranked.begin(), std::min(most, ranked.size()), std::back_inserter(trials));
+  }
+  std::ranges::stable_sort(trials, {}, &Timed::time_us);
+  trials.resize(std::min(most, trials.size()));
+  return trials;
+}
+
 bool TaskSearch::is_exhausted() const {
   return std::ranges::all_of(templates_, &Template::exhausted);
 }
@@ -162,8 +190,7 @@ std::string TaskSearch::note() const {
     return "its timings were too noisy to tell whether another candidate is much faster";
   }
   const bool exhausted = is_exhausted();
-  if (fastest_us() != kFailed || standings_.has_played())
-    return exhausted ? "its space is exhausted" : "";
+  if (fastest_us() != kFailed || standings_.has_played()) return exhausted ? kExhaustedNote : "";
   if (trials_ > 0) return "every trial failed";
   if (!exhausted) return "";
   const std::optional<std::string> misfit = templates_.front().arm.space().candidate({}).rejection;

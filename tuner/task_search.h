@@ -7,6 +7,8 @@
 
 namespace opsmith {
 
+constexpr const char* kExhaustedNote = "its space is exhausted";
+
 // One task of a job, and what the log knows about it under the job's conditions.
 struct TaskSetup {
   struct Record {
@@ -31,6 +33,15 @@ struct TaskSetup {
   std::vector<std::string> wrong;
   // Configs to try first, by template.
   std::map<std::string, std::vector<Config>> seeds;
+  // For a sample: its task with ranges, and its share of that one's calls.
+  std::string sample_of;
+  double weight = 1;
+};
+
+// A template, and which of its points will do; all if `filter` is null.
+struct Confinement {
+  std::string template_name;
+  PointFilter filter;
 };
 
 // The search of one task: which of its templates deserves the next trial, and how much.
@@ -47,9 +58,11 @@ class TaskSearch {
   // to make now. With `share` of the workload's time given, also 0 once gains have stopped.
   double expected_gain(std::optional<double> share) const;
   using Hints = std::function<std::vector<Config>(const std::string& template_name)>;
-  // Null if the template that was due has run out.
+  // Null if the template that was due has run out. It keeps to `confinement` where it can.
   PointPtr propose(Strategy& strategy, const Hints& hints, std::optional<double> share,
-                   Random& random);
+                   Random& random, const std::optional<Confinement>& confinement = {});
+  // Proposes another task's config. Null if it does not fit, has been tried, or is outside.
+  PointPtr adopt(const Config& config, const Confinement& confinement);
   void record(const Timed& trial);
   // The schedule with this text gave a wrong result, whatever its trial showed.
   void disqualify(const std::string& text);
@@ -62,6 +75,8 @@ class TaskSearch {
   double total_us() const { return fastest_us() == kFailed ? 0 : count_ * fastest_us(); }
   // The fastest config of a template, or null.
   const Config* fastest_config(const std::string& template_name) const;
+  // Of all templates, fastest first.
+  std::vector<Timed> fastest_trials(size_t most) const;
   // Whether nothing is left to try.
   bool is_exhausted() const;
   // Why it ended early, or why its winner is in doubt.
@@ -85,6 +100,8 @@ class TaskSearch {
   void start(Template& entry, const SearchPoint& point);
   void absorb(Template& entry, const Timed& trial, bool settled);
   Template* owner_of(const SearchPoint& point);
+  // Null if it has run out, or there is none.
+  Template* template_named(const std::string& name);
   bool has_given_up() const;
 
   int count_;

@@ -2,6 +2,7 @@
 
 #include "compiler/base/cache.h"
 #include "compiler/codegen/targets.h"
+#include "compiler/execute/peak.h"
 #include "compiler/execute/sample.h"
 #include "compiler/lower/placement.h"
 #include "schedules/sample.h"
@@ -20,20 +21,6 @@ constexpr int64_t kCachedTasks = 256;
 constexpr int64_t kCachedCodes = 512;
 constexpr int64_t kCachedTensorBytes = 512 << 20;
 constexpr int64_t kCachedBenches = 64;
-
-// Calls `step`, and gives what it throws a status.
-template <typename Step>
-auto attempt(const char* failure, const Step& step) {
-  try {
-    return step();
-  } catch (const LeaseFailure&) {
-    throw;
-  } catch (const DeviceFault& fault) {
-    throw LeaseFailure(status::kDeviceFault, fault.what());
-  } catch (const std::exception& error) {
-    throw LeaseFailure(failure, error.what());
-  }
-}
 
 class DeviceMeasurer : public Measurer {
  public:
@@ -60,12 +47,17 @@ class DeviceMeasurer : public Measurer {
     work->key = fmt::format("{} {} {} {}", work->target.name(), work->target.threads,
                             work->target.allow_tf32, lease.task());
     attempt(status::kCompileError, [&] { compile_all(*work); });
-    const auto run = [this, work] {
+    const auto limits = std::make_shared<v1::Result>();
+    const auto run = [this, work, limits] {
       return attempt(status::kRunError, [&] {
-        return work->lease.has_playoff() ? run_entrants(*work, proven_) : run_trial(*work);
+        v1::Result result =
+            work->lease.has_playoff() ? run_entrants(*work, proven_) : run_trial(*work);
+        result.MergeFrom(*limits);
+        return result;
       });
     };
-    const auto prepare = [this, work] {
+    const auto prepare = [this, work, limits] {
+      if (work->lease.measure_limits()) *limits = limits_of(work->target);
       attempt(status::kBaselineError, [&] { find_bench(*work); });
       // It was compiled before its calls were known to be long.
       if (work->samples.empty() && *work->call_us > 0)
@@ -88,6 +80,18 @@ class DeviceMeasurer : public Measurer {
     if (lack.empty()) return target;
     throw std::runtime_error(
         fmt::format("{} cannot run code for {}: it lacks {}", device_.model, target.name(), lack));
+  }
+
+  // Empty if they cannot be measured, which is no candidate's fault.
+  v1::Result limits_of(const Target& target) const {
+    try {
+      v1::Result limits;
+      limits.set_peak_gflops(measure_peak_gflops(target, device_));
+      limits.set_bandwidth_gbs(measure_bandwidth_gbs(target, device_));
+      return limits;
+    } catch (const std::exception&) {
+      return {};
+    }
   }
 
   Code code_for(const Work& work, const std::string& schedule) {

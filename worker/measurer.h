@@ -3,7 +3,9 @@
 #include <functional>
 #include <memory>
 
+#include "compiler/execute/device.h"
 #include "opsmith/v1/work.pb.h"
+#include "store/status.h"
 
 namespace opsmith {
 
@@ -17,6 +19,20 @@ class LeaseFailure : public std::runtime_error {
  private:
   const char* status_;
 };
+
+// Calls `step`, and gives what it throws a status.
+template <typename Step>
+auto attempt(const char* failure, const Step& step) {
+  try {
+    return step();
+  } catch (const LeaseFailure&) {
+    throw;
+  } catch (const DeviceFault& fault) {
+    throw LeaseFailure(status::kDeviceFault, fault.what());
+  } catch (const std::exception& error) {
+    throw LeaseFailure(failure, error.what());
+  }
+}
 
 // What a worker's child does with a lease. It is the seam at which tests inject faults. Any step
 // may throw, crash or hang.

@@ -41,15 +41,15 @@ std::string temporaries_of(const Program& program) {
 }
 
 void require_right_baseline(const std::optional<std::string>& fault) {
-  if (fault)
-    throw std::runtime_error("the baseline schedule disagrees with the reference: " + *fault);
+  if (fault) throw WrongBaseline(*fault);
 }
 
 }  // namespace
 
 struct Bench::State {
-  State(const Task& task, Code baseline, const Device& device, double budget)
+  State(const Task& task, Code baseline, const Device& device, double budget, Extents extents)
       : task(task),
+        extents(std::move(extents)),
         target(baseline->target),
         budget(budget),
         runner(device, target),
@@ -65,7 +65,8 @@ struct Bench::State {
     std::vector<std::shared_ptr<LoadedTask>> tasks;
     for (const Code& code : codes) {
       if (!loaded.contains(code))
-        loaded.emplace(code, std::make_shared<LoadedTask>(runner, code, friendly.addresses()));
+        loaded.emplace(code, std::make_shared<LoadedTask>(runner, code, friendly.addresses(),
+                                                          Temporaries(), extents));
       tasks.push_back(loaded.at(code));
     }
     return tasks;
@@ -107,7 +108,8 @@ struct Bench::State {
     for (size_t at = 0; at < ids.size(); ++at) {
       if (task.definition.buffers[ids[at]].role == Role::constant &&
           examination.operands()[at].data() != friendly.operands()[at].data())
-        return std::make_shared<LoadedTask>(runner, code, examination.addresses());
+        return std::make_shared<LoadedTask>(runner, code, examination.addresses(), Temporaries(),
+                                            extents);
     }
     return loaded.at(code);
   }
@@ -133,6 +135,7 @@ struct Bench::State {
   }
 
   const Task task;
+  const Extents extents;
   const Target target;
   const double budget;
   const Runner runner;
@@ -146,8 +149,10 @@ struct Bench::State {
   double baseline_us = 0;
 };
 
-Bench::Bench(const Task& task, Code baseline, const Device& device, double reference_budget)
-    : state_(std::make_unique<State>(task, std::move(baseline), device, reference_budget)) {
+Bench::Bench(const Task& task, Code baseline, const Device& device, double reference_budget,
+             const Extents& extents)
+    : state_(
+          std::make_unique<State>(task, std::move(baseline), device, reference_budget, extents)) {
   require_right_baseline(
       state_->friendly.expect(*state_->load({state_->baseline})[0], reference_budget));
   state_->baseline_us = state_->friendly.call_us();

@@ -37,6 +37,13 @@ struct Verdict {
   double share = 1;
 };
 
+// The baseline disagrees with the reference.
+struct WrongBaseline : std::runtime_error {
+  explicit WrongBaseline(const std::string& what)
+      : runtime_error("the baseline schedule disagrees with the reference: " + what), fault(what) {}
+  std::string fault;
+};
+
 // Verifies and times the candidates of one task, on seeded inputs that it keeps. A faulty kernel
 // can crash or hang the calling process. Members may throw DeviceFault.
 class Bench {
@@ -44,13 +51,14 @@ class Bench {
   static constexpr double kReferenceBudget = 3e6;
 
   // Runs `baseline` (the direct template's default) for the expected outputs, and checks those with
-  // the reference evaluator; throws if they disagree. The evaluator covers every element if that
+  // the reference evaluator; throws WrongBaseline. The evaluator covers every element if that
   // takes at most `reference_budget` operations, and otherwise seeded points and the borders.
   Bench(const Task& task, const Schedule& baseline, const Target& target, const Device& device,
         double reference_budget = kReferenceBudget)
       : Bench(task, compile_task(task, baseline, target, device), device, reference_budget) {}
+  // Code for ranges runs at `extents`, where its definition must be the task's.
   Bench(const Task& task, std::shared_ptr<const CompiledTask> baseline, const Device& device,
-        double reference_budget = kReferenceBudget);
+        double reference_budget = kReferenceBudget, const Extents& extents = {});
   ~Bench();
 
   // What is wrong with it on friendly inputs, if anything.

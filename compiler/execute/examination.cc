@@ -61,9 +61,12 @@ void Examination::call(const LoadedTask& task) {
 
 std::optional<std::string> Examination::expect(const LoadedTask& baseline, double budget) {
   call(baseline);
-  for (const int id : task_.definition.results()) {
-    Expectation expectation(runner_.download(task_.definition.buffers[id].type, addresses().at(id)),
-                            results_.size());
+  const std::vector<int> ids = task_.definition.results();
+  for (size_t result = 0; result < ids.size(); ++result) {
+    const int id = ids[result];
+    const TensorType& type = task_.definition.buffers[id].type;
+    if (type.elements() == 0) continue;
+    Expectation expectation(runner_.download(type, addresses().at(id)), result);
     if (const auto wrong = expectation.mismatch_in_sample(reference_for(baseline), budget))
       return describe(id, *wrong);
     DeviceMemory poison = runner_.upload(expectation.poison());

@@ -183,7 +183,8 @@ std::vector<Tensor> seeded_operands(const Task& task, uint64_t seed) {
   };
   std::vector<Tensor> operands;
   for (size_t index = 0; index < ids.size(); ++index) operands.push_back(draw(index, 1));
-  if (!domains.quantises()) return operands;
+  const Buffer& result = task.plain.buffers[task.plain.results()[0]];
+  if (!domains.quantises() || result.type.elements() == 0) return operands;
 
   // Results that all saturate would hide any error, so search for scales that spread them.
   constexpr double kEnough = 0.3;

@@ -1,6 +1,7 @@
 #include "compiler/execute/loaded_task.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "compiler/algorithms/algorithm.h"
 #include "compiler/execute/driver.h"
@@ -20,8 +21,11 @@ std::shared_ptr<const CompiledTask> compile_task(const Task& task, const Schedul
 }
 
 LoadedTask::LoadedTask(const Runner& runner, std::shared_ptr<const CompiledTask> code,
-                       const Addresses& operands, Temporaries shared)
-    : runner_(runner), code_(std::move(code)), buffers_(std::move(shared)) {
+                       const Addresses& operands, Temporaries shared, Extents extents)
+    : runner_(runner),
+      code_(std::move(code)),
+      extents_(std::move(extents)),
+      buffers_(std::move(shared)) {
   if (code_->emulated != runner.device().emulated)
     code_ = compile_program(code_->program, code_->error_growth, code_->target, runner.device());
   module_ = runner.load(code_->image.code());
@@ -29,7 +33,7 @@ LoadedTask::LoadedTask(const Runner& runner, std::shared_ptr<const CompiledTask>
   for (const Routine& routine : code_->program.routines) {
     for (int id : routine.parameters) {
       if (!operands.contains(id))
-        buffers_.try_emplace(id, runner, code_->program.buffers[id].type.bytes(), 64);
+        buffers_.try_emplace(id, runner, code_->program.buffers[id].type.bytes().at(extents_), 64);
     }
   }
   bind(operands, true)();
@@ -41,20 +45,23 @@ std::vector<void*> LoadedTask::parameters(int routine, const Addresses& addresse
   std::vector<void*> result;
   for (int id : code_->program.routines[routine].parameters)
     result.push_back(addresses.contains(id) ? addresses.at(id) : buffers_.at(id).data());
+  for (const Dimension& dimension : code_->program.routines[routine].dimensions)
+    result.push_back(std::bit_cast<void*>(extents_.at(dimension.name)));
   return result;
 }
 
 LoadedTask::Call LoadedTask::bind(const Addresses& addresses, bool at_load) const {
-  std::map<int, std::vector<void*>> launches;
+  std::vector<std::tuple<int, int64_t, std::vector<void*>>> launches;
   const std::vector<Routine>& routines = code_->program.routines;
   for (int index = 0; index < routines.size(); ++index) {
-    if (routines[index].at_load == at_load) launches[index] = parameters(index, addresses);
+    const int64_t items = routines[index].items.at(extents_);
+    if (routines[index].at_load == at_load && items > 0)
+      launches.emplace_back(index, items, parameters(index, addresses));
   }
-  return [launches = std::move(launches), &routines, executor = runner_.executor(),
-          module = module_.get(), stream = runner_.stream()] {
-    for (const auto& [routine, parameters] : launches)
-      require(executor->launch(executor, module, routine, routines[routine].items,
-                               parameters.data(), stream));
+  return [launches = std::move(launches), executor = runner_.executor(), module = module_.get(),
+          stream = runner_.stream()] {
+    for (const auto& [routine, items, parameters] : launches)
+      require(executor->launch(executor, module, routine, items, parameters.data(), stream));
   };
 }
 

@@ -29,9 +29,10 @@ using Temporaries = std::map<int, GuardedBuffer>;
 // A compiled task on a device, with its constants prepared and its temporaries allocated.
 class LoadedTask {
  public:
-  // It takes `shared`, with what they hold, for its temporaries of those ids.
+  // It takes `shared`, with what they hold, for its temporaries of those ids. Code for ranges runs
+  // at `extents`, and its buffers are just as large as those make them.
   LoadedTask(const Runner& runner, std::shared_ptr<const CompiledTask> code,
-             const Addresses& operands, Temporaries shared = {});
+             const Addresses& operands, Temporaries shared = {}, Extents extents = {});
 
   // Queues one call.
   using Call = std::function<void()>;
@@ -51,6 +52,7 @@ class LoadedTask {
 
   const Runner& runner_;
   std::shared_ptr<const CompiledTask> code_;
+  Extents extents_;
   std::shared_ptr<void> module_;
   std::map<int, GuardedBuffer> buffers_;
 };

@@ -30,11 +30,12 @@ json message_json(const google::protobuf::Message& message) {
 }
 
 json job_summary(v1::Job job) {
-  const int task_count = job.tasks_size();
-  const auto [default_us, best_us] = totals_of(job);
+  const size_t task_count = groups_of(job).size();
+  const Totals totals = totals_of(job);
   job.clear_tasks();
   json summary = message_json(job);
-  summary.update({{"task_count", task_count}, {"default_us", default_us}, {"best_us", best_us}});
+  summary.update(
+      {{"task_count", task_count}, {"default_us", totals.default_us}, {"best_us", totals.best_us}});
   return summary;
 }
 
@@ -45,6 +46,13 @@ json job_document(const v1::Job& job, const TaskDigests& digests, size_t most_sa
     const auto found = digests.find(task.task());
     document["tasks"].emplace_back(message_json(task))["digest"] =
         digest_json(found == digests.end() ? Digest() : found->second, most_samples);
+  }
+  // The workload's own tasks, each of which takes the next `size` of `tasks`.
+  json& groups = document["groups"] = json::array();
+  for (const TaskGroup& group : groups_of(job)) {
+    const Totals totals = totals_of(group);
+    groups.push_back(
+        {{"size", group.size()}, {"default_us", totals.default_us}, {"best_us", totals.best_us}});
   }
   return document;
 }

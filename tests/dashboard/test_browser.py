@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 import sys
 import unittest
 
@@ -66,6 +67,18 @@ class BrowserTest(CommandTest):
         self.browser.requests.clear()
         self.browser.open((self.folder / "report.html").as_uri())
         self.browser.wait_for(".tile")
+
+    def test_plots_speed_against_extent(self):
+        ranged = ["matmul(f32[T,16], const f32[16,32])", "--dim", "T=1..16"]
+        job = json.loads(self.opsmith("tune", *ranged, "--trials", "4", "--json"))
+        self.open_report()
+        self.browser.click("td a")
+        self.expect_text(".figures span", "GFLOP/s against T")
+        self.assertEqual(self.browser.texts(".curve .x")[:3], ["1", "4", "16"])
+        best = statistics.geometric_mean(task["best_us"] for task in job["tasks"])
+        self.assertAlmostEqual(
+            microseconds(self.browser.texts(".tile b")[1]) / best, 1, delta=0.006
+        )
 
     def test_watches_a_running_job_whose_names_stay_text(self):
         browser = self.browser

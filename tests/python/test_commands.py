@@ -54,6 +54,20 @@ def test_a_model_is_the_same_as_its_file():
     np.testing.assert_allclose(opsmith.load("model.so")(x), np.maximum(x @ w, 0), atol=1e-4)
 
 
+def test_a_range_is_tuned_at_samples():
+    w = random(64, 40)
+    model = linear_model(w, batch="batch")
+    space = {"dims": {"batch": (1, 4)}, "typical": {"batch": 3}}
+    job = opsmith.tune(model, trials=3, **space)
+    assert [task["sample"]["extents"]["batch"] for task in job["tasks"]] == [1, 3, 4]
+    (task,) = opsmith.compile(model, "model.so", strict=True, **space)["tasks"]
+    assert task["variants"][-1]["up_to"] == {"batch": 4}
+    x = random(2, 64)
+    np.testing.assert_allclose(opsmith.load("model.so")(x), np.maximum(x @ w, 0), atol=1e-4)
+    with pytest.raises(opsmith.InputError, match="least, most"):
+        opsmith.tasks(model, dims={"batch": (1, 2, 3)})
+
+
 def test_options_reach_the_program():
     (task,) = opsmith.tasks(MATMUL, target="cuda:sm_80", config={"stages": 2}, ops=["matmul"])
     knobs = {knob["name"]: knob["values"] for knob in task["templates"][0]["knobs"]}

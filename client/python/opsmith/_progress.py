@@ -1,7 +1,10 @@
 """Shows a coordinator's job on standard error."""
 
+import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
+from statistics import fmean
 
 from opsmith._records import Job
 
@@ -12,11 +15,21 @@ def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _totals(job: Job) -> str:
-    timed = [task for task in job["tasks"] if task["default_us"]]
-    default = sum(task["count"] * (task["default_us"] or 0) for task in timed)
-    best = sum(task["count"] * (task["best_us"] or 0) for task in timed)
-    return f"  default {default:,.1f} us  best {best:,.1f} us" if timed else ""
+def _gain(job: Job) -> str:
+    """By playoffs alone, as on the command line. Samples give their weighted geometric mean."""
+    groups = defaultdict(list)
+    for task in job["tasks"]:
+        if task["default_us"] and task["best_us"]:
+            best = task["best_us"] if task["confirmed"] else task["default_us"]
+            sample = task["sample"]
+            text, weight = (sample["of"], sample["weight"]) if sample else (task["task"], 1.0)
+            groups[text].append((weight, task["count"] * task["default_us"], task["count"] * best))
+    totals = [0.0, 0.0]
+    for group in groups.values():
+        weights, *columns = zip(*group, strict=True)
+        for at, times in enumerate(columns):
+            totals[at] += math.exp(fmean(map(math.log, times), weights))
+    return f"  gain {totals[0] / totals[1]:.2f}x" if groups else ""
 
 
 def show_progress(updates: Iterable[Job]) -> Job:
@@ -29,7 +42,7 @@ def show_progress(updates: Iterable[Job]) -> Job:
         message = job["message"]
         if job["state"] == "running" and job["seconds"] >= next_line:
             next_line = job["seconds"] * 1.05 + _SECONDS_BETWEEN_LINES
-            say(f"{job['seconds']:5.1f} s  {job['trials']} trials{_totals(job)}")
+            say(f"{job['seconds']:5.1f} s  {job['trials']} trials{_gain(job)}")
     spent = f"{job['trials']} trials in {job['seconds']:.1f} s"
-    say(f"job {job['job']} {job['state']}: {spent}{_totals(job)}")
+    say(f"job {job['job']} {job['state']}: {spent}{_gain(job)}")
     return job

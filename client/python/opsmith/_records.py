@@ -20,10 +20,33 @@ class Template(TypedDict):
     knobs: list[Knob]
 
 
+class Variant(TypedDict):
+    up_to: dict[str, int]
+    sample: dict[str, int]
+    tuned: bool
+    template: str
+    config: Config
+
+
+class ListedSample(TypedDict):
+    extents: dict[str, int]
+    weight: float
+    task: str
+
+
 class Task(TypedDict):
     task: str
     count: int
     templates: list[Template]
+    # Empty for a task without ranges.
+    samples: list[ListedSample]
+    variants: list[Variant]
+
+
+class Sample(TypedDict):
+    of: str
+    extents: dict[str, int]
+    weight: float
 
 
 class TunedTask(TypedDict):
@@ -35,6 +58,11 @@ class TunedTask(TypedDict):
     template: str
     config: Config
     note: str
+    confirmed: bool
+    changes: str
+    of_limit: float | None
+    limit: str
+    sample: Sample | None
 
 
 class Job(TypedDict):
@@ -62,6 +90,7 @@ class CompiledTask(TypedDict):
     config: Config
     time_us: NotRequired[float]
     adapted_from: NotRequired[str]
+    variants: NotRequired[list[Variant]]
 
 
 class Compilation(TypedDict):
@@ -155,6 +184,10 @@ def worker_record(worker: jobs_pb2.Worker) -> Worker:
     return cast(Worker, {"worker": worker.id, **_fields(worker, names)})
 
 
+def _sample(sample: jobs_pb2.Sample) -> Sample:
+    return {"of": sample.of, "extents": dict(sample.extents), "weight": sample.weight}
+
+
 def job_record(job: jobs_pb2.Job) -> Job:
     tasks = [
         {
@@ -162,7 +195,9 @@ def job_record(job: jobs_pb2.Job) -> Job:
             "default_us": task.default_us or None,
             "best_us": task.best_us or None,
             **_candidate(task.best),
-            "note": task.note,
+            **_fields(task, "note confirmed changes limit"),
+            "of_limit": task.of_limit or None,
+            "sample": _sample(task.sample) if task.HasField("sample") else None,
         }
         for task in job.tasks
     ]

@@ -64,6 +64,38 @@ function curve(digest, defaultUs, bestUs) {
       stride > 1 && h("span.stride", `1 trial in ${count(stride)} is drawn`)));
 }
 
+// GFLOP/s against the extents of a task's samples, which are spaced by the logarithm of their work.
+function speedCurve(samples) {
+  const timed = samples.filter((task) => task.best_us > 0);
+  if (!timed.length) return h(".curve.blank", "No trials");
+  const speed = (task, field) => task.operations / task[field] / 1000;
+  const top = 1.08 * Math.max(...timed.map((task) => speed(task, "best_us")));
+  const works = samples.map((task) => Math.log(task.operations || 1));
+  const span = works.at(-1) - works[0];
+  const x = (task) => 0.04 + 0.92 * (span ? (works[samples.indexOf(task)] - works[0]) / span : 0.5);
+  const y = (gflops) => Math.max(0, 1 - gflops / top || 0);
+  const at = (share) => (1000 * share).toFixed(1);
+  const points = (field) => timed.filter((task) => task[field] > 0)
+    .map((task) => `${at(x(task))} ${at(y(speed(task, field)))}`);
+  const line = (kind, field) => points(field).length > 0 &&
+    h(`path.${kind}`, { d: `M${points(field).join("L")}` });
+  const words = (task) => [extentsText(task.sample), `${speed(task, "best_us").toFixed(1)} GFLOP/s`,
+    time(task.best_us), nearness(task)].filter(Boolean).join(", ");
+  const hover = (share) =>
+    words(timed.toSorted((a, b) => Math.abs(x(a) - share) - Math.abs(x(b) - share))[0]);
+  const ticks = top > 0 ? roundTicks(0, top, 4) : [];
+  return h(".curve", { role: "img", "aria-label": `Speed at ${timed.map(words).join("; ")}` },
+    h(".plot", { hover },
+      h("svg", { viewBox: "0 0 1000 1000", preserveAspectRatio: "none" },
+        ticks.map((tick) => h("line.grid", { x2: 1000, y1: at(y(tick)), y2: at(y(tick)) })),
+        line("default", "default_us"),
+        line("steps", "best_us"),
+        h("path.winner", { d: points("best_us").map((point) => `M${point}h.01`).join("") })),
+      ticks.map((tick) => h("span.y", { style: { top: percent(y(tick)) } }, count(tick))),
+      samples.map((task) => h("span.x", { style: { left: percent(x(task)) } },
+        extentsOf(task.sample).map(([, extent]) => extent).join("×")))));
+}
+
 const LEGEND = {
   steps: "Fastest so far",
   samples: "Trial",
@@ -77,7 +109,7 @@ const legend = (...kinds) =>
   h(".legend", kinds.map((kind) => h("span", h(`i.${kind}`), LEGEND[kind])));
 
 // The workload's time by default and at best, each cut into its tasks.
-function stackedBars(job) {
+function stackedBars(job, tasks) {
   const longest = Math.max(job.default_us, job.best_us);
   const part = (field) => (task, at) => {
     const share = (task.count * task[field]) / longest;
@@ -87,7 +119,7 @@ function stackedBars(job) {
   };
   const row = (title, field, kind) => [
     h("span", title),
-    h(`.stack.${kind}-parts`, job.tasks.map(part(field))),
+    h(`.stack.${kind}-parts`, tasks.map(part(field))),
     h("b.number", time(job[field])),
   ];
   if (!longest) return h("p.empty", "No default has a time yet.");

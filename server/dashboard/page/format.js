@@ -42,6 +42,12 @@ function conditionsText(conditions) {
   ].filter(Boolean).join(" · ");
 }
 
+const extentsOf = ({ extents }) => Object.entries(extents).sort();
+const extentsText = (sample) => extentsOf(sample).map((pair) => pair.join("=")).join(", ");
+
+const nearness = ({ of_limit, limit }) =>
+  limit && `${Math.round(100 * of_limit)}% of the ${limit} limit`;
+
 // As `--config` takes them.
 const knobsOf = ({ config }) =>
   Object.entries(config).map(([knob, value]) => `${knob}=${value}`).sort();

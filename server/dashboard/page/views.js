@@ -141,16 +141,43 @@ function workersView({ workers }) {
   ];
 }
 
-function taskCard(task, at) {
+// The workload's own tasks. One with ranges has `samples`, and their mean times.
+function groupsOf({ tasks, groups }) {
+  let next = 0;
+  return groups.map(({ size, ...times }) => {
+    const samples = tasks.slice(next, (next += size));
+    const [first] = samples;
+    const trials = sum(samples.map((task) => task.trials));
+    return first.sample
+      ? { task: first.sample.of, count: first.count, trials, samples, ...times } : first;
+  });
+}
+
+function rangeCard(task, at) {
+  if (!task.samples) return null;
+  const names = extentsOf(task.samples[0].sample).map(([name]) => name).join(" × ");
   return h("article.card.task",
     h("details", h("summary", h("span.id", at + 1), h("code", task.task))),
+    h(".figures",
+      h("b", gain(task.default_us, task.best_us)),
+      h("span", `GFLOP/s against ${names}`),
+      h("small", counted(task.trials, "trial"))),
+    speedCurve(task.samples));
+}
+
+function taskCard(task, at) {
+  if (task.samples) return task.samples.map((sample) => taskCard(sample, at));
+  return h("article.card.task",
+    h("details", h("summary", h("span.id", at + 1),
+      task.sample && h("b", `${extentsText(task.sample)} `), h("code", task.task))),
     h(".figures",
       h("b", time(task.best_us)),
       task.default_us > 0 &&
         h("span", `${gain(task.default_us, task.best_us)}, from ${time(task.default_us)}`),
       h("small", counted(task.trials, "trial"))),
     curve(task.digest, task.default_us, task.best_us),
-    task.note ? h("p.note", task.note) : null,
+    [task.changes && `Changed: ${task.changes}`, nearness(task), task.note]
+      .filter(Boolean).map((remark) => h("p.note", remark)),
     task.best && knobChips(task.best));
 }
 
@@ -171,10 +198,11 @@ function tasksTable(tasks) {
 const stillReading = ({ partial }) => h("small", partial && "Reading the log…");
 
 function jobView(job, route) {
-  const { conditions, options, tasks } = job;
+  const { conditions, options } = job;
+  const tasks = groupsOf(job);
   const causes = causesIn([job]);
   for (const [status, cause] of Object.entries(causes)) {
-    cause.message = tasks.map((task) => task.digest.failures[status]).find(Boolean)?.message;
+    cause.message = job.tasks.map((task) => task.digest.failures[status]).find(Boolean)?.message;
   }
   const timed = tasks.filter((task) => task.default_us).length;
   const covered =
@@ -199,7 +227,10 @@ function jobView(job, route) {
       tile("Trials", count(job.trials), `${budget}${count(failuresOf(job))} failed`),
       tile("Tuning time", duration(job.seconds), options.seconds ? `of ${duration(options.seconds)}`
         : options.trials > 0 ? "no limit" : "until gains stop")),
-    card("Default against best", h("small", "time by task"), stackedBars(job)),
+    card("Default against best", h("small", "time by task"), stackedBars(job, tasks)),
+    tasks.some((task) => task.samples) && [
+      heading("Speed against extent", legend("default", "winner")),
+      h(".tasks", tasks.map(rangeCard))],
     heading("Best time against trials", stillReading(job),
       legend("steps", "samples", "failed", "default", "winner")),
     h(".tasks", tasks.map(taskCard)),
