@@ -6,9 +6,11 @@
 //   total     rows; over the keys
 //   sums      rows, columns; over the keys
 // Before them come the kernels that find masked keys, and after them those that combine the parts
-// and give the result.
+// and give the result. Whatever depends on extents is a parameter, so that a range has the same
+// kernels as each sample of it.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "compiler/algorithms/algorithm.h"
@@ -38,10 +40,27 @@ AxisList operator+(AxisList a, const AxisList& b) {
   return a;
 }
 
+// At most.
 int64_t points_in(const AttentionForm& form, const AxisList& axes) {
   int64_t points = 1;
-  for (const int axis : axes) points *= form.axes[axis].extent;
+  for (const int axis : axes) points *= form.axes[axis].extent.most();
   return points;
+}
+
+AxisList used_by(const Expr& expr, AxisList axes) {
+  std::erase_if(axes, [&](int axis) { return !uses(expr, axis); });
+  return axes;
+}
+
+// Whether a pass over it costs little beside the attention.
+bool is_cheap(const Definition& definition, const AttentionForm& form, const Expr& mask) {
+  const AxisList rows = form.batch + form.queries;
+  return is_known_at_load(definition, mask) ||
+         points_in(form, used_by(mask, rows)) * kLeastMaskReuse <= points_in(form, rows);
+}
+
+bool is_mask(const Expr& node, int query, int key) {
+  return node->op == Op::read && uses(node, key) && uses(node, query);
 }
 
 bool has_dot(const Expr& expr) {
@@ -67,6 +86,41 @@ bool is_monotonic(const Expr& expr) {
   return varying == 1 && is_float(expr->type) && std::ranges::count(kKeepOrder, expr->op) != 0;
 }
 
+Expr index(const Index& value) { return index_value(DType::i32, value); }
+
+// Narrows the range to what the comparisons in `condition` leave of its axis.
+void narrow_by(const Expr& condition, const Index& step, LiveRange& range) {
+  const std::vector<Expr>& args = condition->args;
+  if (condition->op == Op::logical_and) {
+    for (const Expr& arg : args) narrow_by(arg, step, range);
+  }
+  if (condition->op != Op::less && condition->op != Op::less_equal) return;
+  const auto is_step = [&](int side) {
+    return args[side]->op == Op::index && args[side]->type == DType::i32 &&
+           args[side]->indices[0] == step && !uses(args[1 - side], range.axis);
+  };
+  const auto after = [&](const Expr& limit) {
+    return binary(Op::min, limit, range.end - index(1)) + index(1);
+  };
+  const bool strict = condition->op == Op::less;
+  if (is_step(0)) range.end = strict ? binary(Op::min, range.end, args[1]) : after(args[1]);
+  if (is_step(1)) range.begin = binary(Op::max, range.begin, strict ? after(args[0]) : args[0]);
+}
+
+// `value` at a step of `axis` that depends on data, and zero outside its tensor. Null unless it is
+// a read that is linear in the axis.
+Expr gathered_at(const Expr& value, int axis, const Expr& step) {
+  if (value->op != Op::read) return nullptr;
+  std::vector<Expr> point;
+  for (const Index& position : value->indices) {
+    const std::optional<Size> stride = position.stride(axis);
+    if (!stride) return nullptr;
+    point.push_back(index(position.substitute({{axis, 0}})));
+    if (*stride != 0) point.back() = point.back() + step * index(*stride);
+  }
+  return gather(value->buffer, point, constant(value->type, 0));
+}
+
 class AttentionBuilder {
  public:
   AttentionBuilder(const Definition& definition, AttentionForm form, const Parameters& parameters)
@@ -75,7 +129,12 @@ class AttentionBuilder {
         result_{definition.buffers},
         parts_(parameters.at("parts")),
         transposed_(parameters.at("transposed") != 0),
-        narrow_(parameters.at("narrow") != 0) {}
+        narrow_(parameters.at("narrow") != 0),
+        skips_(parameters.at("skips") != 0),
+        turns_masks_(parameters.at("turns_masks") != 0) {
+    const auto innermost = form_.queries.begin() + parameters.at("query_axis");
+    std::rotate(innermost, innermost + 1, form_.queries.end());
+  }
 
   Definition build() && {
     for (int id = 0; id < definition_.kernels.size(); ++id) {
@@ -130,22 +189,11 @@ class AttentionBuilder {
     return reduce(name, spatial, Reducer::none, {}, nullptr, value, order);
   }
 
-  AxisList used_by(const Expr& expr, AxisList axes) const {
-    std::erase_if(axes, [&](int axis) { return !uses(expr, axis); });
-    return axes;
-  }
-
   // The order in memory of a tensor over `rows` and the keys.
   AxisList in_memory(AxisList rows) const {
     const bool swaps = transposed_ && !rows.empty() && rows.back() == form_.queries.back();
     rows.insert(rows.end() - (swaps ? 1 : 0), form_.key);
     return rows;
-  }
-
-  // Whether a pass over it costs little beside the attention.
-  bool is_cheap(const Expr& mask, const AxisList& rows) const {
-    return is_known_at_load(definition_, mask) ||
-           points_in(form_, used_by(mask, rows)) * kLeastMaskReuse <= points_in(form_, rows);
   }
 
   Expr largest_of(const char* name, const Expr& operand) {
@@ -177,10 +225,7 @@ class AttentionBuilder {
     });
     const Expr high = score_at(kTameProduct);
     const Expr low = score_at(-kTameProduct);
-    if (!can_mask || !is_monotonic(form_.score) || !is_cheap(high, rows) ||
-        points_in(form_, form_.queries) < kLeastQueriesToSkip) {
-      return;
-    }
+    if (!can_mask || !is_monotonic(form_.score)) return;
     const AxisList own = used_by(high, rows);
     const AxisList keys = {form_.key};
     Expr is_tame = binary(Op::less, largest_of("largest_v", form_.v), number(HUGE_VAL));
@@ -198,14 +243,39 @@ class AttentionBuilder {
         is_dead = binary(Op::less, binary(Op::max, high, low) - floor, number(-kDeadGap));
       }
     }
-    const auto index = [](const Index& value) { return index_value(DType::i32, value); };
     const Expr none = index(0);
     const Expr all = index(form_.axes[form_.key].extent);
     const Index key = form_.variable(form_.key);
     const Expr begin = reduce("begin", own, Reducer::min, keys, select(is_dead, all, index(key)));
     const Expr end = reduce("end", own, Reducer::max, keys, select(is_dead, none, index(key + 1)));
-    live_ = {0, select(is_tame, begin, none), select(is_tame, end, all),
-             form_.has_softmax ? size_t{5} : size_t{2}};
+    live_ = {0, select(is_tame, begin, none), select(is_tame, end, all), kernels_over_keys()};
+  }
+
+  size_t kernels_over_keys() const { return form_.has_softmax ? 5 : 2; }
+
+  // The keys that exist. That takes no pass over all of them, so it pays for one query too.
+  void add_existing_range() {
+    const Index key = form_.variable(form_.key);
+    live_ = {form_.key, index(0), index(form_.axes[form_.key].extent), kernels_over_keys()};
+    narrow_by(form_.exists, key, *live_);
+    const Expr& score = form_.score;
+    if (parts_ > 1 || !skips_ || score->op != Op::select ||
+        !is_constant(score->args[2], form_.has_softmax ? -HUGE_VAL : 0)) {
+      return;
+    }
+    // A query also stops short of the last few keys, one for each query, while their values are
+    // finite. So a causal mask is skipped.
+    LiveRange seen = *live_;
+    narrow_by(score->args[0], key, seen);
+    const AxisList queries = used_by(seen.end, form_.queries);
+    if (queries.size() != 1) return;
+    const Expr first = live_->end - index(form_.axes[queries[0]].extent);
+    const Expr recent = gathered_at(form_.v, form_.key, first + index(form_.variable(queries[0])));
+    if (!recent) return;
+    LiveRange existing = *std::exchange(live_, {});
+    const Expr is_tame = binary(Op::less, largest_of("largest_v", recent), number(HUGE_VAL));
+    existing.end = select(is_tame, binary(Op::max, seen.end, first), existing.end);
+    live_ = existing;
   }
 
   // A mask lies along the keys, where transposed scores would have to gather it. Its copy has a
@@ -221,10 +291,7 @@ class AttentionBuilder {
     const Index query = form_.variable(group) * kLanes + form_.variable(member);
     const std::optional<LiveRange> live = std::exchange(live_, {});
     Expr score = rewrite(form_.score, [&](const Expr& node) {
-      if (node->op != Op::read || !uses(node, form_.key) || !uses(node, last) ||
-          !is_cheap(node, rows)) {
-        return node;
-      }
+      if (!is_mask(node, last, form_.key)) return node;
       AxisList own = used_by(node, rows);
       own.back() = group;
       const Expr entry = guard({{query, queries.extent}}, substitute(node, {{last, query}}),
@@ -239,8 +306,8 @@ class AttentionBuilder {
 
   // Returns the new axis. `inside` gains the condition for a key to exist.
   int split_keys(std::vector<Bound>& inside) {
-    const int64_t keys = form_.axes[form_.key].extent;
-    const int64_t length = form_.axes[form_.key].extent = ceil_div(keys, parts_);
+    const Size keys = form_.axes[form_.key].extent;
+    const Size length = form_.axes[form_.key].extent = ceil_div(keys, parts_);
     const int part = static_cast<int>(form_.axes.size());
     form_.axes.push_back({"part", parts_});
     const Index key = form_.variable(part) * length + form_.variable(form_.key);
@@ -249,6 +316,10 @@ class AttentionBuilder {
     form_.v = guard(inside, substitute(form_.v, {{form_.key, key}}), constant(form_.v->type, 0));
     form_.score = guard(inside, substitute(form_.score, {{form_.key, key}}),
                         number(form_.has_softmax ? -HUGE_VAL : 0));
+    if (!form_.exists) return part;
+    form_.exists = substitute(form_.exists, {{form_.key, key % keys}});
+    for (Expr* limit : {&live_->begin, &live_->end})
+      *limit = *limit - index(form_.variable(part) * length);
     return part;
   }
 
@@ -259,12 +330,17 @@ class AttentionBuilder {
     const AxisList whole_rows = form_.batch + form_.queries;
     std::vector<Bound> inside;
     AxisList parts;
+    if (form_.exists) add_existing_range();
     if (parts_ > 1) {
       parts = {split_keys(inside)};
     } else {
-      add_live_range(whole_rows);
-      if (transposed_) form_.score = with_transposed_masks(whole_rows);
+      if (skips_ && !form_.exists) add_live_range(whole_rows);
+      if (transposed_ && turns_masks_) form_.score = with_transposed_masks(whole_rows);
     }
+    const auto if_exists = [&](const Expr& value, double otherwise) {
+      return form_.exists ? select(form_.exists, value, constant(value->type, otherwise)) : value;
+    };
+    form_.score = if_exists(form_.score, form_.has_softmax ? -HUGE_VAL : 0);
     const AxisList rows = form_.batch + parts + form_.queries;
     const auto wide = [](const Expr& factor) { return cast(DType::f32, factor); };
     Expr weight = reduce("scores", rows + keys, Reducer::sum, form_.depth,
@@ -278,8 +354,10 @@ class AttentionBuilder {
       total = reduce("total", rows, Reducer::sum, keys, weight);
     }
     if (narrow_) weight = cast(form_.v->type, weight);
+    // Both factors vanish together, which lets a CPU skip the term.
+    weight = if_exists(guard(inside, weight, constant(weight->type, 0)), 0);
     Expr sum = reduce("sums", rows + form_.columns, Reducer::sum, keys,
-                      wide(guard(inside, weight, constant(weight->type, 0))) * wide(form_.v));
+                      wide(weight) * wide(if_exists(form_.v, 0)));
     live_.reset();
     if (parts_ > 1 && form_.has_softmax) {
       const Expr overall = reduce("all_largest", whole_rows, Reducer::max, parts, largest);
@@ -328,6 +406,10 @@ class AttentionBuilder {
   bool transposed_;
   // Whether the weights are rounded to the values' type, as tensor cores need.
   bool narrow_;
+  // Whether it looks for the keys that are masked, and whether it copies masks in the scores'
+  // order.
+  bool skips_;
+  bool turns_masks_;
   // What the kernels that are added get, over the form's axes.
   std::optional<LiveRange> live_;
 };
@@ -336,7 +418,11 @@ std::optional<Definition> rewrite_attention(const Definition& definition,
                                             const Parameters& parameters) {
   std::optional<AttentionForm> form = match_attention(definition);
   const int64_t parts = parameters.at("parts");
-  if (!form || parts < 1 || parts > form->axes[form->key].extent) return std::nullopt;
+  const int64_t query_axis = parameters.at("query_axis");
+  if (!form || parts < 1 || parts > points_in(*form, {form->key}) || query_axis < 0 ||
+      query_axis >= std::ssize(form->queries)) {
+    return std::nullopt;
+  }
   if (parameters.at("narrow") != 0 && !form->rounds_weights) return std::nullopt;
   return AttentionBuilder(definition, *std::move(form), parameters).build();
 }
@@ -350,7 +436,7 @@ Offer::Choice parts_for(const AttentionForm& form, const Target& target) {
       points_in(form, form.batch) * ceil_div(points_in(form, form.queries), kQueriesInABlock);
   const int64_t workers = cpu ? target.threads : target.multiprocessors;
   Offer::Choice choice{"parts", {1}, 1};
-  for (int64_t parts = 2; parts <= 128 && parts * kLeastKeys <= form.axes[form.key].extent &&
+  for (int64_t parts = 2; parts <= 128 && parts * kLeastKeys <= points_in(form, {form.key}) &&
                           blocks * parts <= 8 * workers && workers > 1;
        parts *= 2) {
     choice.values.push_back(parts);
@@ -366,19 +452,35 @@ std::optional<Offer> offer(const Definition& definition, const Target& target) {
   const std::optional<AttentionForm> form = match_attention(definition);
   if (!form) return std::nullopt;
   const bool cpu = target.backend == Backend::cpu;
+  // Of two axes of queries, the longer goes inside, and on a tie the later.
+  const auto extent_of = [&](int axis) { return points_in(*form, {axis}); };
+  const auto longest = std::ranges::max_element(form->queries | std::views::reverse, {}, extent_of);
   // With queries across the lanes, neither keys nor values are packed, and no row is reduced
   // across a vector.
-  const int64_t queries = form->axes[form->queries.back()].extent;
+  const int64_t queries = extent_of(*longest);
   Offer::Choice transposed{"transposed", {0}};
   if (cpu && queries > 1) transposed = {"transposed", {0, 1}, queries >= 4};
-  const int64_t narrow = !cpu && form->rounds_weights;
-  return Offer{Offer::Use::by_default,
-               {parts_for(*form, target), transposed, {"narrow", {narrow}, narrow}}};
+  const bool skips = points_in(*form, form->queries) >= kLeastQueriesToSkip &&
+                     (form->exists || is_cheap(definition, *form, form->score));
+  const bool turns_masks = !any_node(form->score, [&](const Expr& node) {
+    return is_mask(node, *longest, form->key) && !is_cheap(definition, *form, node);
+  });
+  const auto settled = [](const char* name, int64_t value) {
+    return Offer::Choice{name, {value}, value};
+  };
+  return Offer{
+      Offer::Use::by_default,
+      {parts_for(*form, target), transposed, settled("narrow", !cpu && form->rounds_weights),
+       settled("query_axis", longest.base() - 1 - form->queries.begin()), settled("skips", skips),
+       settled("turns_masks", turns_masks)}};
 }
 
 }  // namespace
 
 extern const Algorithm kAttention{
-    "attention", {"parts", "transposed", "narrow"}, rewrite_attention, offer};
+    "attention",
+    {"parts", "transposed", "narrow", "query_axis", "skips", "turns_masks"},
+    rewrite_attention,
+    offer};
 
 }  // namespace opsmith

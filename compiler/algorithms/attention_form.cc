@@ -75,6 +75,7 @@ class Matcher {
     }
     split_axes();
     classify_axes();
+    take_out_existence();
     form_.finish = [result = result_](const Expr& largest, const Expr& total, const Expr& sum) {
       return rewrite(result, [&](const Expr& node) {
         const int id = node->buffer;
@@ -225,14 +226,14 @@ class Matcher {
 
   // An axis that an operand divides, as grouped heads do, becomes two.
   void split_axes() {
-    std::map<int, int64_t> divisors;
+    std::map<int, Size> divisors;
     for (const Expr& part : {form_.k, form_.v, form_.q, form_.score}) {
       visit(part, [&](const Expr& node) {
         for (const Index& index : node->indices) {
           for (const auto& [atom, coefficient] : index.terms()) {
             const int axis = atom.operand ? atom.operand->terms()[0].atom.variable : -1;
             if (axis >= 0 && axis < form_.key && *atom.operand == form_.variable(axis) &&
-                form_.axes[axis].extent % atom.size == 0) {
+                form_.axes[axis].extent.over(atom.size)) {
               divisors.try_emplace(axis, atom.size);
             }
           }
@@ -246,7 +247,7 @@ class Matcher {
       if (!divisors.contains(axis)) continue;
       spatial_.push_back(static_cast<int>(form_.axes.size()));
       form_.axes.push_back({form_.axes[axis].name + "_member", divisors[axis]});
-      form_.axes[axis].extent /= divisors[axis];
+      form_.axes[axis].extent = *form_.axes[axis].extent.over(divisors[axis]);
       split[axis] = form_.variable(axis) * divisors[axis] + form_.variable(spatial_.back());
     }
     for (Expr* part : {&form_.q, &form_.k, &form_.v, &form_.score, &result_})
@@ -265,8 +266,19 @@ class Matcher {
       form_.queries = {static_cast<int>(form_.axes.size())};
       form_.axes.push_back({"query"});
     }
-    // Of two axes of queries, the tokens' is the longer.
-    std::ranges::stable_sort(form_.queries, {}, [&](int axis) { return form_.axes[axis].extent; });
+  }
+
+  void take_out_existence() {
+    const auto gives = [](const Expr& node, double otherwise) {
+      return node->op == Op::select && is_constant(node->args[2], otherwise);
+    };
+    if (!gives(form_.v, 0) || !gives(form_.score, form_.has_softmax ? -HUGE_VAL : 0) ||
+        text_of(form_.v->args[0]) != text_of(form_.score->args[0])) {
+      return;
+    }
+    form_.exists = form_.v->args[0];
+    form_.v = Expr(form_.v->args[1]);
+    form_.score = Expr(form_.score->args[1]);
   }
 
   const Definition& definition_;

@@ -21,6 +21,9 @@ struct AttentionForm {
   Expr q;
   Expr k;
   Expr v;
+  // If it is not null: a bool that hides a key from every query and makes its value zero. `v` and
+  // `score` are those of a key for which it holds.
+  Expr exists;
   // An f32, in which `reduced` stands for the first product. Without a softmax it is the weight.
   Expr score;
   bool has_softmax = false;

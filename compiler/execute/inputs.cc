@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "compiler/algorithms/attention_form.h"
 #include "compiler/execute/attention_inputs.h"
 #include "compiler/reference/evaluate.h"
 
@@ -49,6 +50,7 @@ class Domains {
       if (kernel.reducer == Reducer::sum) normalise_sum(kernel);
     }
     for (const auto& [buffer, scale] : score_scales_of(definition)) domains_[buffer].scale = scale;
+    fill_caches();
   }
 
   Domain& operator[](int buffer) { return domains_[buffer]; }
@@ -80,6 +82,26 @@ class Domains {
         domain.high = std::min(domain.high, static_cast<double>(shape[dim]));
       });
     }
+  }
+
+  // The integers that say which keys exist, and where queries stand, leave most keys in use. So
+  // attention over a cache is timed when that is nearly full.
+  void fill_caches() {
+    const std::optional<AttentionForm> form = match_attention(definition_);
+    if (!form || !form->exists) return;
+    const auto keys = static_cast<double>(form->axes[form->key].extent.most());
+    double queries = 1;
+    for (const int axis : form->queries)
+      queries = std::max<double>(queries, form->axes[axis].extent.most());
+    const auto draw_below = [&](const Expr& expr, double high) {
+      visit(expr, [&](const Expr& node) {
+        if (reads(node) && (node->type == DType::i32 || node->type == DType::i64))
+          domains_[node->buffer] = {std::floor(high * 7 / 8), high};
+      });
+    };
+    if (form->score->op == Op::select)
+      draw_below(form->score->args[0], std::max(keys - queries, 0.0));
+    draw_below(form->exists, keys);
   }
 
   // Follows the operations that keep positive numbers positive.

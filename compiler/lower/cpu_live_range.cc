@@ -64,7 +64,7 @@ Block over_live_range(const std::vector<LoopNest*>& nests, size_t depth,
                       const std::function<Block()>& body, Routine& routine, Program& program) {
   const LoopNest& last = *nests.back();
   const Loop& loop = last.loop(depth);
-  const int64_t extent = last.kernel().axes[loop.axis].extent;
+  const Size extent = last.kernel().axes[loop.axis].extent;
   const int ends = static_cast<int>(program.buffers.size());
   program.buffers.push_back({"live", {DType::i32, {2}}, Role::registers});
   Block block = {{Store{{ends, {0}}, number(extent)}}, {Store{{ends, {1}}, number(1)}}};
@@ -72,8 +72,8 @@ Block over_live_range(const std::vector<LoopNest*>& nests, size_t depth,
 
   const int end_id = routine.add_variable("end");
   const int stop_id = routine.add_variable("stop");
-  const Index end = Index::variable(end_id, extent + 1);
-  const Index stop = Index::variable(stop_id, extent + 1);
+  const Index end = Index::variable(end_id, extent.most() + 1);
+  const Index stop = Index::variable(stop_id, extent.most() + 1);
   for (LoopNest* nest : nests) nest->stop_at(nest->kernel().live->axis, stop);
 
   const Expr whole = number(granule(nests));

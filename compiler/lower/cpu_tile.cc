@@ -58,6 +58,7 @@ class TileLowering {
                   ? add_array({"total", {kernel_.body->type}, Role::registers}, spatial_)
                   : accumulator_;
     plan_long_sum();
+    condition_ = shared_condition();
   }
 
   Block build() {
@@ -121,6 +122,37 @@ class TileLowering {
       program_.buffers.push_back(
           {"lost", output.type, output.role == Role::local ? Role::local : Role::temporary});
     }
+  }
+
+  // What both factors are zero without, if all the lanes agree on it.
+  Expr shared_condition() const {
+    const std::vector<Expr> operands = operands_of(kernel_);
+    const auto vanishes = [&](const Expr& factor) {
+      return factor->op == Op::select && is_constant(factor->args[2], 0) &&
+             factor->args[0] == operands[0]->args[0];
+    };
+    if (operands.empty() || in_blocks() || reduces_lanes() || instruction_ ||
+        !std::ranges::all_of(operands, vanishes)) {
+      return nullptr;
+    }
+    const Expr& condition = operands[0]->args[0];
+    return vector_ && uses(condition, nest_.loop(*vector_).axis) ? nullptr : condition;
+  }
+
+  // Tests that condition around the loops that it does not depend on, and takes those off `loops`.
+  Block under_condition(const Substitution& at, Block update, std::vector<size_t>& loops,
+                        std::vector<Bound>& skips) const {
+    std::vector<size_t> inner;
+    std::vector<Bound> tested;
+    for (; !loops.empty() && !uses(condition_, nest_.loop(loops.back()).axis); loops.pop_back()) {
+      inner.insert(inner.begin(), loops.back());
+      const auto waits = std::ranges::stable_partition(
+          skips, [&](const Bound& bound) { return !bound.index.uses(nest_.id(loops.back())); });
+      tested.insert(tested.end(), waits.begin(), waits.end());
+      skips.erase(waits.begin(), waits.end());
+    }
+    return block_of({If{.body = nest_.around(inner, tested, std::move(update)),
+                        .condition = substitute(condition_, at)}});
   }
 
   // The bounds that depend on no spatial axis but `axis`.
@@ -390,7 +422,8 @@ class TileLowering {
     if (operands.empty()) return masked(term_, identity_of(kernel_.reducer, type));
     Expr product;
     for (size_t i = 0; i < operands.size(); ++i) {
-      Expr factor = staged_[i] ? staged_[i] : masked(operands[i], constant(operands[i]->type, 0));
+      const Expr& source = condition_ ? operands[i]->args[1] : operands[i];
+      Expr factor = staged_[i] ? staged_[i] : masked(source, constant(source->type, 0));
       // Not `cast`, which would fold a constant: a dot instruction needs its narrow factors.
       if (factor->type != type)
         factor = std::make_shared<ExprNode>(ExprNode{Op::cast, type, {factor}});
@@ -457,6 +490,7 @@ class TileLowering {
     Block block = instruction_ ? instruction_->update(update.to, update.value, routine_)
                   : has_tail   ? update_with_tail(at, update, loops, skips)
                                : block_of({update});
+    if (condition_) block = under_condition(at, std::move(block), loops, skips);
     block = nest_.around(loops, skips, std::move(block));
     if (in_blocks())
       block = nest_.around({all_.begin(), first}, {}, scale_block(at, std::move(block)));
@@ -467,6 +501,8 @@ class TileLowering {
   const LoopNest& nest_;
   const Kernel& kernel_;
   Expr term_;
+  // If it is not null, terms are added only where it holds.
+  Expr condition_;
   const std::vector<Expr>& staged_;
   const CpuCosts& costs_;
   Routine& routine_;

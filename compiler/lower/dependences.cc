@@ -7,13 +7,17 @@
 namespace opsmith {
 namespace {
 
-// Roundings and zero guards keep a term in proportion to what is under them.
-Expr in_proportion_to(Expr term) {
-  while ((term->op == Op::cast && is_float(term->type)) ||
-         (term->op == Op::guard && is_constant(term->args[1], 0))) {
-    term = Expr(term->args[0]);
+// Roundings, zero guards and zeros that integers choose keep a term in proportion to what is under
+// them.
+Expr in_proportion_to(const Expr& term) {
+  const auto has_floats = [](const Expr& node) { return is_float(node->type); };
+  if (term->op == Op::select && is_constant(term->args[2], 0) &&
+      !any_node(term->args[0], has_floats)) {
+    return in_proportion_to(term->args[1]);
   }
-  return term;
+  const bool passes = (term->op == Op::cast && is_float(term->type)) ||
+                      (term->op == Op::guard && is_constant(term->args[1], 0));
+  return passes ? in_proportion_to(term->args[0]) : term;
 }
 
 bool is_plain_reduction(const Kernel& kernel, Reducer reducer) {

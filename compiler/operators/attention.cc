@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/operators/builder.h"
+#include "compiler/operators/expressions.h"
 #include "compiler/operators/families.h"
 
 namespace opsmith {
@@ -22,6 +22,10 @@ void check_operands(const Builder& op) {
           q.described(), k.described());
   require(std::equal(k.shape.begin(), k.shape.end() - 1, v.shape.begin()),
           "{} and {}: they may differ only in width", k.described(), v.described());
+  for (const Operand& counts : {op[4], op[5]}) {
+    if (counts) require_indices(counts);
+    require_scalar_or_vector(counts, q.shape[kBatch]);
+  }
   if (!mask) return;
   require(mask.dtype == DType::boolean || is_float(mask.dtype), "{}, but must be bool or a float",
           mask.described());
@@ -30,12 +34,72 @@ void check_operands(const Builder& op) {
           mask.described(), to_string(scores));
 }
 
+// Which keys a query sees, apart from the mask. Each test is null where it always holds.
+class Sight {
+ public:
+  explicit Sight(Builder& op)
+      : lengths_(op[4]),
+        starts_(op[5]),
+        queries_(op[0].shape[kToken]),
+        keys_(op[1].shape[kToken]),
+        causal_(op.attributes.flag("causal")),
+        window_(op.attributes.integer("window", 0, {0, kFarthest})) {}
+
+  // Any other key is without effect, whatever it and its value hold.
+  Expr exists(const Index& batch, const Index& key) const {
+    if (!lengths_) return nullptr;
+    const Expr filled = less(whole(key), length(batch));
+    return window_ == 0 ? filled : both(filled, less(position(batch, -window_), whole(key)));
+  }
+
+  Expr sees(const Index& batch, const Index& query, const Index& key) const {
+    const Index lead = query + (keys_ - queries_) - key;
+    const bool sees_last = !starts_ && (lengths_ ? queries_ == 1 : lead.range().min >= 0);
+    const Expr earlier =
+        causal_ && !sees_last ? at_most(whole(key), position(batch, query)) : nullptr;
+    if (window_ == 0) return earlier;
+    const Expr recent = less(position(batch, query - window_), whole(key));
+    return earlier ? both(earlier, recent) : recent;
+  }
+
+ private:
+  // Keeps sums of positions inside i32.
+  static constexpr int64_t kFarthest = 1 << 29;
+
+  static Expr count(const Operand& counts, const Index& batch, int64_t least, const Size& most) {
+    const Expr given = scalar_or_entry(counts, batch);
+    return cast(DType::i32, smaller(larger(given, index_value(given->type, least)),
+                                    index_value(given->type, most)));
+  }
+
+  Expr length(const Index& batch) const { return count(lengths_, batch, 0, keys_); }
+
+  // Among the keys.
+  Expr position(const Index& batch, const Index& query) const {
+    if (starts_) return count(starts_, batch, -kFarthest, kFarthest) + whole(query);
+    return lengths_ ? length(batch) + whole(query - queries_) : whole(query + (keys_ - queries_));
+  }
+
+  Operand lengths_;
+  Operand starts_;
+  Size queries_;
+  Size keys_;
+  bool causal_;
+  int64_t window_;
+};
+
+Expr only_where(const Expr& condition, const Expr& value, double otherwise) {
+  return condition ? select(condition, value, like(value, otherwise)) : value;
+}
+
 // Spelled out as a user might; the algorithm of the same name finds it by its structure.
 void define_attention(Builder& op) {
   check_operands(op);
   op.works_in_blocks = true;
   const Operand &q = op[0], &k = op[1], &v = op[2], &mask = op[3];
-  const bool causal = op.attributes.flag("causal");
+  const Sight sight(op);
+  const Expr cap = op.attributes.number("softcap", 0);
+  require(cap->real >= 0 && std::isfinite(cap->real), "softcap must be finite and not negative");
   const Expr scale = op.attributes.number("scale", 1 / std::sqrt(int64_t{q.shape[kWidth]}));
   const Axes rows = {{"b", q.shape[kBatch]}, {"h", q.shape[kHead]}, {"i", q.shape[kToken]}};
   const Axis keys = {"j", k.shape[kToken]};
@@ -56,15 +120,13 @@ void define_attention(Builder& op) {
       },
       [&](const Point& at, const Expr& dot) {
         Expr score = dot * scale;
+        if (cap->real > 0) score = unary(Op::tanh, score * real(1 / cap->real)) * cap;
         if (mask) {
           score = is_float(mask.dtype) ? score + widened(mask.broadcast(at))
                                        : select(mask.broadcast(at), score, unseen);
         }
-        const Index last_seen = at[kToken] + (keys.extent - q.shape[kToken]);
-        if (!causal || (last_seen - at[3]).range().min >= 0) return score;
-        return select(binary(Op::less_equal, index_value(DType::i32, at[3]),
-                             index_value(DType::i32, last_seen)),
-                      score, unseen);
+        score = only_where(sight.sees(at[kBatch], at[kToken], at[3]), score, -HUGE_VAL);
+        return only_where(sight.exists(at[kBatch], at[3]), score, -HUGE_VAL);
       });
   const auto each_key = [&](const Operand& source) {
     return [&](const Point& at, const Point& key) { return source[in_row(at, key[0])]; };
@@ -85,8 +147,9 @@ void define_attention(Builder& op) {
   op.result(op.reduce(
       "y", with({"d", v.shape[kWidth]}), Reducer::sum, {keys},
       [&](const Point& at, const Point& key) {
+        const Expr value = v[of_key(at, key[0], at[3])];
         return widened(cast(v.dtype, power[in_row(at, key[0])])) *
-               widened(v[of_key(at, key[0], at[3])]);
+               widened(only_where(sight.exists(at[kBatch], key[0]), value, 0));
       },
       [&](const Point& at, const Expr& sum) { return cast(q.dtype, sum * inverse[row(at)]); }));
 }
@@ -94,7 +157,7 @@ void define_attention(Builder& op) {
 }  // namespace
 
 std::vector<Operator> attention_operators() {
-  return {{"attention", {"q", "k", "v", "mask"}, 3, define_attention}};
+  return {{"attention", {"q", "k", "v", "mask", "lengths", "starts"}, 3, define_attention}};
 }
 
 }  // namespace opsmith
