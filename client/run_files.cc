@@ -14,7 +14,7 @@ using Entries = std::vector<Signature::Entry>;
 
 std::string listing(const Entries& entries) {
   std::vector<std::string> items;
-  for (const auto& [name, type] : entries) items.push_back(name + " " + to_string(type));
+  for (const auto& [name, type, replaces] : entries) items.push_back(name + " " + to_string(type));
   return items.empty() ? "none" : fmt::to_string(fmt::join(items, ", "));
 }
 
@@ -96,14 +96,14 @@ NamedTensors read_operands(const Signature& signature, const std::vector<std::st
   NamedTensors operands;
   for (const std::string& argument : arguments) {
     const auto [index, path] = match(entries, argument, "--input");
-    const auto& [name, type] = entries[index];
+    const auto& [name, type, replaces] = entries[index];
     if (operands.contains(name)) throw InputError("--input gives '{}' twice", name);
     operands[name] =
         read_input(name, path, varies(type.shape) ? std::nullopt : std::optional(type));
   }
   Entries missing;
   for (size_t index = 0; index < entries.size(); ++index) {
-    const auto& [name, type] = entries[index];
+    const auto& [name, type, replaces] = entries[index];
     if (arguments.empty()) {
       operands[name] = seeded({type.dtype, shape_at(type.shape, extents)},
                               index >= signature.inputs.size(), index);

@@ -103,9 +103,13 @@ void Session::set_inputs(const NamedTensors& operands) {
   output_types_.clear();
   for (const Tensor& input : inputs)
     inputs_.push_back(memory_.emplace_back(runner_.upload(input)).get());
+  inputs_in_place_ = inputs_;
   for (const Signature::Entry& output : signature_.outputs) {
     output_types_.push_back({output.type.dtype, shape_at(output.type.shape, extents_)});
     outputs_.push_back(memory_.emplace_back(runner_.allocate(output_types_.back().bytes())).get());
+    if (output.replaces < 0) continue;
+    runner_.copy(outputs_.back(), inputs_[output.replaces], output_types_.back().bytes());
+    inputs_in_place_[output.replaces] = outputs_.back();
   }
 }
 
@@ -127,12 +131,12 @@ void Session::resize(const std::vector<Tensor>& inputs) {
   }
 }
 
-void Session::call(double* microseconds) const {
-  loaded_.call(inputs_.data(), outputs_.data(), microseconds);
+void Session::call_in_place(double* microseconds) const {
+  loaded_.call(inputs_in_place_.data(), outputs_.data(), microseconds);
 }
 
 std::vector<Tensor> Session::run() const {
-  call(nullptr);
+  loaded_.call(inputs_.data(), outputs_.data(), nullptr);
   std::vector<Tensor> results;
   for (size_t index = 0; index < outputs_.size(); ++index)
     results.push_back(runner_.download(output_types_[index], outputs_[index]));
@@ -140,7 +144,7 @@ std::vector<Tensor> Session::run() const {
 }
 
 std::vector<double> Session::time(int samples, double seconds) const {
-  const auto once = [this] { call(nullptr); };
+  const auto once = [this] { call_in_place(nullptr); };
   const double estimate = runner_.timer(once, 1)();
   const int calls = runner_.calls_per_batch(estimate);
   if (samples == 0)
@@ -153,7 +157,7 @@ std::vector<double> Session::time(int samples, double seconds) const {
 
 std::vector<double> Session::profile() const {
   std::vector<double> microseconds(signature_.steps.size());
-  call(microseconds.data());
+  call_in_place(microseconds.data());
   return microseconds;
 }
 

@@ -46,12 +46,14 @@ class Session {
 
  private:
   void resize(const std::vector<Tensor>& inputs);
-  void call(double* microseconds) const;
+  void call_in_place(double* microseconds) const;
 
   Signature signature_;
   Runner runner_;
   std::vector<DeviceMemory> memory_;
   std::vector<const void*> inputs_;
+  // The same, but with each output in the place of an input that it may replace. Times take these.
+  std::vector<const void*> inputs_in_place_;
   std::vector<void*> outputs_;
   std::vector<TensorType> output_types_;
   Extents extents_;

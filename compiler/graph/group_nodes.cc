@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/fuse_kernels.h"
+#include "compiler/ir/overwrite.h"
 
 namespace opsmith {
 namespace {
@@ -140,7 +141,7 @@ class Grouper {
       return members_[root].takes_operands && members_[root].group.size() < kMaxGroupNodes;
     };
     if (is_view(node) || graph_.nodes[node].outputs.size() > 1 || roots.empty() ||
-        !std::ranges::all_of(roots, has_room)) {
+        !std::ranges::all_of(roots, has_room) || is_overwritten(node)) {
       return false;
     }
     if (!member.is_anchor && is_free_to_inline(kernel_of(node)))
@@ -153,6 +154,15 @@ class Grouper {
     // What could be an epilogue above is not taken from there, unless it can be one here.
     return moves_data(kernel_of(node)) ||
            !(is_aligned(node, root) ? belongs_above(node, root) : member.follows_anchor);
+  }
+
+  // Whether its user only makes a few changes to it, which are best made in place.
+  bool is_overwritten(int node) const {
+    const std::vector<int>& users = members_[node].users;
+    if (users.size() != 1 || at_load_[node]) return false;
+    const Node& user = graph_.nodes[users[0]];
+    const std::optional<Overwrite> changes = find_overwrite(definition_of(user));
+    return changes && user.input(changes->kept) == result_of(node);
   }
 
   bool can_feed(int node, int user) const {

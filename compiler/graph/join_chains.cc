@@ -5,6 +5,7 @@
 
 #include "compiler/algorithms/attention_form.h"
 #include "compiler/ir/operands.h"
+#include "compiler/ir/overwrite.h"
 #include "compiler/ir/substitution.h"
 #include "compiler/operators/rounding.h"
 
@@ -132,7 +133,9 @@ class Joiner {
         link.takes_movers |= is_chain && work == Work::streams;
         link.work = std::max(link.work, is_chain ? Work::other : work);
       }
-      if (!node.range_error.empty() || node.outputs.size() > 1) link.work = Work::other;
+      if (!node.range_error.empty() || node.outputs.size() > 1 ||
+          find_overwrite(definition_of(node)))
+        link.work = Work::other;
     }
     if (root.op == "reshape") link.work = Work::view;
     if (constant_[link.result]) link.work = Work::other;

@@ -13,6 +13,7 @@
 #include "compiler/graph/range_check.h"
 #include "compiler/graph/store_wide.h"
 #include "compiler/graph/user_operator.h"
+#include "compiler/graph/work_in_place.h"
 #include "compiler/operators/builder.h"
 
 namespace opsmith {
@@ -200,7 +201,9 @@ Partition partition(Graph graph) {
     steps.push_back(make_step(graph, nodes, constant, is_view, escaping));
   }
   merge_repeated_steps(graph, concats.windows, steps);
-  return {std::move(graph), std::move(steps), std::move(concats.windows)};
+  Partition result{std::move(graph), std::move(steps), std::move(concats.windows)};
+  work_in_place(result);
+  return result;
 }
 
 std::vector<TaskCount> distinct_tasks(const Partition& partition,
@@ -209,10 +212,15 @@ std::vector<TaskCount> distinct_tasks(const Partition& partition,
   std::map<std::string, size_t> positions;
   std::set<std::string> present;
   std::set<std::string> matched;
-  for (const Step& step : partition.steps) {
-    if (step.at_load || step.task.empty() || !step.error.empty()) continue;
+  const auto is_task = [](const Step& step) {
+    return !step.at_load && !step.task.empty() && step.error.empty();
+  };
+  const bool has_others = std::ranges::any_of(partition.steps, [&](const Step& step) {
+    return is_task(step) && !step.writes_only_changes;
+  });
+  for (const Step& step : partition.steps | std::views::filter(is_task)) {
     present.insert(step.ops.begin(), step.ops.end());
-    bool wanted = ops.empty();
+    bool wanted = ops.empty() && !(step.writes_only_changes && has_others);
     for (const std::string& name : ops) {
       if (!has_operator(step, name)) continue;
       matched.insert(name);

@@ -21,6 +21,10 @@ struct Step {
   // Makes it a check, which is not tuned. Its result is an i32 scalar: 0, or 1 if the call or the
   // load must fail with this message.
   std::string error;
+  // The position of an input whose memory the result may take, or -1. See work_in_place.h.
+  int replaces = -1;
+  // With that, it runs as the Overwrite of its plain definition, which needs no schedule.
+  bool writes_only_changes = false;
 };
 
 struct Partition {
@@ -47,7 +51,7 @@ struct TaskCount {
 
 // The distinct call-time tasks, in order of first use. With `ops` (the language's names or ONNX's),
 // only tasks that contain one of them; a name that matches nothing is an InputError that lists what
-// the graph has.
+// the graph has. Steps that need no schedule are listed only if `ops` or no other step is there.
 std::vector<TaskCount> distinct_tasks(const Partition& partition,
                                       const std::vector<std::string>& ops = {});
 

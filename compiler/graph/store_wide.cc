@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "compiler/ir/overwrite.h"
 #include "compiler/operators/rounding.h"
 
 namespace opsmith {
@@ -64,6 +65,11 @@ class Widener {
  private:
   bool is_large(int value) const {
     return graph_.values[value].type.elements().most() > kMaxSmallElements;
+  }
+
+  // A wide form of a cache would be a copy of all of it.
+  bool is_state(int value, const Definition& definition) const {
+    return demands_[value].narrow && find_overwrite(definition);
   }
 
   std::vector<Demand> demands_of(const Node& node) const {
@@ -151,6 +157,7 @@ class Widener {
     const bool inexact =
         inexact_buffers(definition, read_wide_operands(index, node))[definition.results()[0]];
     wide_[result] = inexact && demands_[result].wide && node.outputs.size() == 1 &&
+                    !is_state(result, definition) &&
                     (!is_stored || is_worth_storing_wide(result, group));
     const bool demotes = node.op == "demote";
     if (demotes && !wide_[result]) {

@@ -56,9 +56,10 @@ std::string inside_comment(const std::string& name) {
 std::string listing(std::string_view array, const std::vector<Signature::Entry>& entries) {
   std::string text;
   for (size_t index = 0; index < entries.size(); ++index) {
-    text +=
-        fmt::format(" *   {}[{}]  \"{}\"  {}\n", array, index, inside_comment(entries[index].name),
-                    inside_comment(to_string(entries[index].type)));
+    const auto& [name, type, replaces] = entries[index];
+    text += fmt::format(" *   {}[{}]  \"{}\"  {}{}\n", array, index, inside_comment(name),
+                        inside_comment(to_string(type)),
+                        replaces < 0 ? "" : fmt::format("  may replace inputs[{}]", replaces));
   }
   return text;
 }

@@ -29,7 +29,8 @@ Pointer add_tensor(DataObject& object, const Signature::Entry& entry) {
       object.add_struct(opsmith_tensor{.size = sizeof(opsmith_tensor),
                                        .type = static_cast<opsmith_type>(type - kAbiTypes.begin()),
                                        .rank = static_cast<int32_t>(entry.type.shape.size()),
-                                       .bytes = static_cast<size_t>(entry.type.bytes().most())});
+                                       .bytes = static_cast<size_t>(entry.type.bytes().most()),
+                                       .replaces = entry.replaces});
   object.point(tensor + offsetof(opsmith_tensor, name), object.add_text(entry.name));
   std::vector<int64_t> most;
   std::vector<std::string> formulas;

@@ -38,6 +38,8 @@ std::vector<Signature::Entry> entries_of(const opsmith_tensor* const* tensors, i
     for (int axis = 0; !dimensions.empty() && axis < tensor->rank; ++axis)
       shape[axis] = evaluate_size(tensor->name, tensor->extents[axis], dimensions);
     entries.push_back({tensor->name, {kAbiTypes.at(tensor->type), shape}});
+    if (tensor->size > offsetof(opsmith_tensor, replaces))
+      entries.back().replaces = tensor->replaces;
   }
   return entries;
 }

@@ -20,18 +20,19 @@ class Scatter {
  public:
   // `targets` is by line and update, and `extent` for one that is left out. `updates` is by line,
   // update and column.
-  Scatter(Builder& op, Operand targets, Operand updates, int64_t extent)
+  Scatter(Builder& op, Operand targets, Operand updates, const Size& extent)
       : reduction_(static_cast<Reduction>(
             op.attributes.choice("reduction", {"none", "add", "mul", "max", "min", "mean"}))),
         targets_(std::move(targets)),
         updates_(std::move(updates)) {
     const Axes slots = axes_of({targets_.shape[0], extent});
-    const int64_t count = targets_.shape[1];
+    const Size count = targets_.shape[1];
+    const bool many = !count.varies() && count > kFewUpdates;
     if (reduction_ != Reduction::none) require_numbers(updates_);
     if (reduction_ == Reduction::mean) require_float(updates_);
-    if (reduction_ != Reduction::none || count > kFewUpdates) sort(op);
+    if (reduction_ != Reduction::none || many) sort(op);
     if (reduction_ != Reduction::none) accumulate(op);
-    if (count > kFewUpdates) {
+    if (many) {
       last_ = op.map("last", slots, [&](const Point& at) {
         const Expr last = updates_before(at[0], at[1] + 1) - whole(1);
         return select(equal(target(at[0], last), whole(at[1])), last, whole(-1));
@@ -107,9 +108,9 @@ class Scatter {
   Operand last_;
 };
 
-Expr is_inside(const Expr& position, int64_t extent) {
+Expr is_inside(const Expr& position, const Size& extent) {
   return both(at_most(like(position, 0), position),
-              less(position, integer_constant(position->type, extent)));
+              less(position, index_value(position->type, extent)));
 }
 
 // Returns the axis along which `indices` hold positions in `x`.
@@ -119,7 +120,7 @@ int read_indexed_axis(Builder& op) {
   const int axis = op.attributes.axis("axis", x.rank(), 0);
   bool fits = indices.rank() == x.rank();
   for (int other = 0; fits && other < x.rank(); ++other)
-    fits = other == axis || indices.shape[other] <= x.shape[other];
+    fits = other == axis || is_at_most(indices.shape[other], x.shape[other]);
   require(fits, "{} and {}, which must fit into it outside axis {}", x.described(),
           indices.described(), axis);
   return axis;
@@ -138,7 +139,7 @@ void define_scatter_elements(Builder& op) {
   const int axis = read_indexed_axis(op);
   require_same_type(x, updates);
   require_shape(updates, indices.shape);
-  const int64_t extent = x.shape[axis];
+  const Size extent = x.shape[axis];
   const Shape lines = collapsed(indices.shape, {axis});
   const auto source = [&](const Point& at) {
     Point point = unflatten(at[0], lines);
@@ -148,7 +149,7 @@ void define_scatter_elements(Builder& op) {
   const Operand targets =
       op.map("targets", axes_of({element_count(lines), indices.shape[axis]}), [&](const Point& at) {
         const Expr slot = wrapped(indices[source(at)], extent);
-        return select(is_inside(slot, extent), cast(DType::i32, slot), whole(extent));
+        return select(is_inside(slot, extent), cast(DType::i32, slot), whole(Index(extent)));
       });
   const Operand rows = op.map("updates", axes_of({targets.shape[0], targets.shape[1], 1}),
                               [&](const Point& at) { return updates[source(at)]; });
@@ -172,7 +173,7 @@ void define_scatter_nd(Builder& op) {
   const Shape slots(x.shape.begin(), x.shape.begin() + depth);
   const Shape row(x.shape.begin() + depth, x.shape.end());
   Shape shape(indices.shape.begin(), indices.shape.end() - 1);
-  const int64_t count = element_count(shape);
+  const Size count = element_count(shape);
   shape.insert(shape.end(), row.begin(), row.end());
   require_shape(updates, shape);
   const Operand targets = op.map("targets", axes_of({1, count}), [&](const Point& at) {
@@ -186,7 +187,7 @@ void define_scatter_nd(Builder& op) {
     }
     return select(inside, slot, whole(Index(element_count(slots))));
   });
-  const int64_t width = element_count(row);
+  const Size width = element_count(row);
   const Operand rows = op.map("updates", axes_of({1, count, width}), [&](const Point& at) {
     return updates[unflatten(at[1] * width + at[2], shape)];
   });
@@ -197,12 +198,37 @@ void define_scatter_nd(Builder& op) {
   }));
 }
 
+// In the form that `find_overwrite` knows.
+void define_update_slice(Builder& op) {
+  const Operand &x = op[0], &update = op[1], &start = op[2];
+  require_same_type(x, update);
+  require_indices(start);
+  const int axis = op.attributes.axis("axis", x.rank(), 0);
+  const bool circular = op.attributes.flag("circular");
+  Shape shape = x.shape;
+  if (update.rank() == x.rank()) shape[axis] = update.shape[axis];
+  require(update.shape == shape && (!circular || is_at_most(shape[axis], x.shape[axis])),
+          "{} and {}, which does not fit into it along axis {}", x.described(), update.described(),
+          axis);
+  require_scalar_or_vector(start, axis == 0 ? Size(1) : x.shape[0]);
+  op.result(op.map("y", axes_of(x.shape), [&](const Point& at) {
+    const auto around = [&](const Expr& position) {
+      return circular ? binary(Op::mod, position, index_value(start.dtype, x.shape[axis]))
+                      : position;
+    };
+    const Expr first = around(scalar_or_entry(start, at[0]));
+    return gather_along(update, at, axis, around(index_value(start.dtype, at[axis]) - first),
+                        x[at]);
+  }));
+}
+
 }  // namespace
 
 std::vector<Operator> scatter_operators() {
   return {{"gather_elements", {"x", "indices"}, 2, define_gather_elements},
           {"scatter_elements", {"x", "indices", "updates"}, 3, define_scatter_elements},
-          {"scatter_nd", {"x", "indices", "updates"}, 3, define_scatter_nd}};
+          {"scatter_nd", {"x", "indices", "updates"}, 3, define_scatter_nd},
+          {"update_slice", {"x", "update", "start"}, 3, define_update_slice}};
 }
 
 }  // namespace opsmith

@@ -8,6 +8,7 @@
 #include "compiler/codegen/cuda_tensor_map.h"
 #include "compiler/ir/traffic.h"
 #include "compiler/lower/lower.h"
+#include "compiler/lower/lower_overwrite.h"
 #include "compiler/plan/arena.h"
 #include "compiler/plan/recipe.h"
 
@@ -142,6 +143,9 @@ class Planner {
     for (const Step& step : steps_) {
       if (step.task.empty() && step.inputs.size() == 1)
         storage_of_[step.outputs[0]] = storage_of_[step.inputs[0]];
+      // Whether an output has an input's memory is for each call to say.
+      if (step.replaces >= 0 && !storages_[storage_of_[step.inputs[step.replaces]]].place)
+        storage_of_[step.outputs[0]] = storage_of_[step.inputs[step.replaces]];
     }
     for (const auto& [value, window] : windows_) {
       const TensorType& type = graph_.values[value].type;
@@ -179,8 +183,9 @@ class Planner {
 
   // A window changes only the strides, so the task's schedule serves in any. `storages` are those
   // of the operands, and then of the results.
-  const LoweredTask& lowered(const std::string& text, const std::vector<int>& storages) {
-    std::pair<std::string, Shape> key{text, {}};
+  const LoweredTask& lowered(const std::string& text, const std::vector<int>& storages,
+                             bool only_changes = false) {
+    std::pair<std::string, Shape> key{text, {int64_t{only_changes}}};
     for (const int storage : storages) {
       const Window& window = storages_[storage].window;
       key.second.insert(key.second.end(), {window.run, window.pitch});
@@ -191,13 +196,13 @@ class Planner {
     LoweredTask result{definition.operands(), listing_of(task), work_of(definition)};
     result.listing.task = text;
     std::ranges::copy(definition.results(), std::back_inserter(result.tensors));
-    if (!variants_.contains(text)) variants_[text] = choose_(task);
-    const std::vector<Variant>& variants = variants_[text];
+    if (!only_changes && !variants_.contains(text)) variants_[text] = choose_(task);
+    const std::vector<Variant> variants = only_changes ? std::vector<Variant>(1) : variants_[text];
     int64_t above = -1;
     for (const Variant& variant : variants) {
       const int64_t up_to = &variant == &variants.back() ? INT64_MAX : variant.up_to;
       const Program& program = plan_.programs.emplace_back(
-          lower_in_windows(definition, variant.schedule, result.tensors, storages));
+          lower_in_windows(task, only_changes, variant.schedule, result.tensors, storages));
       result.variants.push_back({static_cast<int>(plan_.tasks.size()), routine_count_,
                                  recipes_of(program), above, up_to});
       plan_.tasks.push_back(text);
@@ -207,11 +212,12 @@ class Planner {
     return lowered_[key] = std::move(result);
   }
 
-  Program lower_in_windows(const Definition& definition, Schedule schedule,
+  Program lower_in_windows(const Task& task, bool only_changes, Schedule schedule,
                            const std::vector<int>& tensors,
                            const std::vector<int>& storages) const {
     const auto attempt = [&] {
-      Program program = lower(definition, schedule, plan_.target);
+      Program program = only_changes ? lower_overwrite(task.plain, plan_.target)
+                                     : lower(task.definition, schedule, plan_.target);
       for (size_t at = 0; at < storages.size(); ++at) {
         Shape& shape = program.buffers[tensors[at]].type.shape;
         shape = *shape_in(storages_[storages[at]].window, shape);
@@ -234,8 +240,17 @@ class Planner {
     for (const int value : step.outputs) storages.push_back(storage_of_[value]);
     std::vector<Signature::Work>& listed = plan_.signature.steps;
     const bool is_listed = !step.at_load && step.error.empty();
-    add_task(step.task, storages, step.at_load, is_listed ? static_cast<int>(listed.size()) : -1);
-    if (is_listed) listed.push_back(lowered(step.task, storages).listing);
+    const int number = is_listed ? static_cast<int>(listed.size()) : -1;
+    if (step.replaces >= 0 && storages[step.replaces] != storages.back()) {
+      const int input = storages[step.replaces];
+      plan_.signature.outputs[storages_[storages.back()].place->at].replaces =
+          static_cast<int>(storages_[input].place->at);
+      if (step.writes_only_changes)
+        call_actions_.push_back({OPSMITH_COPY, {storages.back(), input}, number});
+    }
+    const LoweredTask& task = lowered(step.task, storages, step.writes_only_changes);
+    add_task(task, storages, step.at_load, number);
+    if (is_listed) listed.push_back(task.listing);
     if (!step.error.empty()) add_tally(step);
   }
 
@@ -245,12 +260,12 @@ class Planner {
     const int tally = add_storage({sizeof(opsmith_tally), opsmith_place{OPSMITH_TALLIES, end}});
     end += sizeof(opsmith_tally);
     plan_.errors.push_back(check.error);
-    add_task("add(i32[], i32[])", {tally, storage_of_[check.outputs[0]], tally}, check.at_load, -1);
+    const std::vector<int> storages = {tally, storage_of_[check.outputs[0]], tally};
+    add_task(lowered("add(i32[], i32[])", storages), storages, check.at_load, -1);
   }
 
-  void add_task(const std::string& text, const std::vector<int>& storages, bool runs_at_load,
+  void add_task(const LoweredTask& task, const std::vector<int>& storages, bool runs_at_load,
                 int step_number) {
-    const LoweredTask& task = lowered(text, storages);
     for (const LoweredVariant& variant : task.variants)
       add_variant(task, variant, storages, runs_at_load, step_number);
   }
@@ -383,7 +398,11 @@ class Planner {
 
 Signature::Work listing_at(const Task& task, const Extents& extents) {
   const Definition fixed = definition_at(task.definition, extents);
-  return {task.text, operation_count(fixed), bytes_moved(fixed)};
+  const std::optional<Overwrite> changes = find_overwrite(task.plain);
+  if (!changes) return {task.text, operation_count(fixed), bytes_moved(fixed)};
+  const Size changed = (changes->rows * changes->columns).at(extents);
+  return {task.text, 0,
+          2.0 * byte_size(changes->value->type) * static_cast<double>(changed.most())};
 }
 
 opsmith_plan Plan::table() const {

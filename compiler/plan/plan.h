@@ -15,6 +15,8 @@ struct Signature {
   struct Entry {
     std::string name;
     TensorType type;
+    // For an output: the input whose memory it may have, or -1.
+    int replaces = -1;
   };
   // At the largest extents.
   struct Work {

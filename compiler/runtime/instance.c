@@ -36,9 +36,11 @@ static opsmith_status perform(const opsmith_instance* instance, const opsmith_ac
   for (int32_t index = 0; index < count; ++index)
     parameters[index] = parameter_at(instance, places[index], tensors);
   opsmith_executor* executor = instance->executor;
-  if (action->routine == OPSMITH_COPY)
-    return executor->copy(executor, parameters[0], parameters[1], amount, stream);
-  return executor->launch(executor, instance->module, action->routine, amount, parameters, stream);
+  if (action->routine != OPSMITH_COPY)
+    return executor->launch(executor, instance->module, action->routine, amount, parameters,
+                            stream);
+  if (parameters[0] == parameters[1]) return OPSMITH_OK;
+  return executor->copy(executor, parameters[0], parameters[1], amount, stream);
 }
 
 static opsmith_status allocate_arena(opsmith_instance* instance, opsmith_region arena) {

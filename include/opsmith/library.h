@@ -53,6 +53,9 @@ typedef struct opsmith_tensor {
   const int64_t* shape;
   size_t bytes;
   const char* const* extents; /* each axis as text: "384", "T" or "T+past" */
+  /* For an output: the position of the input that it may replace, or -1. A call that gives both the
+   * same pointer updates that memory in place. With two pointers, the input stays as it is. */
+  int32_t replaces;
 } opsmith_tensor;
 
 /* One fused operator of a call, at the largest extents. */
@@ -102,8 +105,8 @@ typedef struct opsmith_library {
   opsmith_status (*create)(const void* const* constants, const opsmith_options* options,
                            opsmith_context** context);
 
-  /* Outputs must not overlap inputs or each other. An empty tensor's pointer may be NULL.
-   * A library with dimensions needs `resize` first.
+  /* Outputs must not overlap inputs or each other, but see `replaces`. An empty tensor's pointer
+   * may be NULL. A library with dimensions needs `resize` first.
    * CPU: pointers are aligned to their element (64 bytes is fastest), and `stream` is ignored.
    * The caller's floating-point mode does not affect the results.
    * CUDA: device pointers of the primary context, aligned to 16 bytes. The work is queued on

@@ -43,7 +43,7 @@ std::vector<Tensor> run_guarded(const Signature& signature, const Executable::Lo
   };
   std::vector<std::vector<int64_t>> shapes;
   std::vector<void*> inputs;
-  for (const auto& [name, type] : signature.inputs) {
+  for (const auto& [name, type, replaces] : signature.inputs) {
     const Tensor& given = operands.at(name);
     shapes.emplace_back(given.type().shape.begin(), given.type().shape.end());
     runner.copy(inputs.emplace_back(allocate(given.type())), given.data(), given.type().bytes());
@@ -54,7 +54,7 @@ std::vector<Tensor> run_guarded(const Signature& signature, const Executable::Lo
 
   std::vector<TensorType> types;
   std::vector<void*> outputs;
-  for (const auto& [name, type] : signature.outputs)
+  for (const auto& [name, type, replaces] : signature.outputs)
     outputs.push_back(allocate(types.emplace_back(type.dtype, shape_at(type.shape, extents))));
   loaded.call(inputs.data(), outputs.data(), nullptr);
   std::vector<Tensor> results;

@@ -38,6 +38,7 @@ class Tensor(ctypes.Structure):
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
         ("extents", POINTER(c_char_p)),
+        ("replaces", c_int32),
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from opsmith import _abi
 from opsmith._contexts import Contexts
+from opsmith._destinations import Destinations
 from opsmith._errors import InputError
 from opsmith._options import FilePath
 from opsmith._tensors import Memory, Slot, TensorType, is_torch, slot_for
@@ -32,6 +33,15 @@ def _dims(info: _abi.Info) -> dict[str, tuple[int, int]]:
         return {}
     dimensions = (pointer.contents for pointer in info.dimensions[: info.dimension_count])
     return {os.fsdecode(each.name): (each.least, each.most) for each in dimensions}
+
+
+def _replaced(info: _abi.Info) -> dict[int, int]:
+    outputs = (pointer.contents for pointer in info.outputs[: info.output_count])
+    return {
+        position: output.replaces
+        for position, output in enumerate(outputs)
+        if _abi.has_field(output, "replaces") and output.replaces >= 0
+    }
 
 
 def _listed(slots: Sequence[Slot]) -> str:
@@ -71,6 +81,8 @@ class Library:
     dims: Mapping[str, tuple[int, int]]
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]
+    # For each output that can be written in place: the input that it may replace.
+    replaces: Mapping[str, str]
 
     def __init__(
         self, path: Path, constants: Mapping[str, object], threads: int, device: int
@@ -85,6 +97,11 @@ class Library:
             self._outputs = _slots(info.outputs, info.output_count)
             self.inputs = {slot.name: slot.type for slot in self._inputs}
             self.outputs = {slot.name: slot.type for slot in self._outputs}
+            replaced = _replaced(info)
+            self.replaces = {
+                self._outputs[a].name: self._inputs[b].name for a, b in replaced.items()
+            }
+            self._destinations = Destinations(self._inputs, self._outputs, replaced)
             memories = _memories(_slots(info.constants, info.constant_count), constants)
             pointers = _abi.pointer_packer(len(memories))(*(memory[0] for memory in memories))
             options = _abi.Options(ctypes.sizeof(_abi.Options), threads, device)
@@ -99,7 +116,9 @@ class Library:
         """Takes the inputs by position or name. Returns the output, or a tuple of several.
 
         Outputs are new PyTorch tensors if the first input is one, and otherwise NumPy arrays.
+        `out` maps outputs' names to memory for them, which may be the input that one `replaces`.
         """
+        out = named.pop("out", None) if named and "out" not in self.inputs else None
         values: Sequence[Any] = inputs
         if named or len(inputs) != len(self._inputs):
             values = _in_order(self._inputs, "inputs", inputs, named)
@@ -119,8 +138,12 @@ class Library:
         try:
             if self.dims:
                 context.resize(shapes)
+            given = {}
+            if out is not None:
+                memories = list(zip(addresses, gpus, owners, shapes, strict=True))
+                given = self._destinations.check(out, values, memories, context.output_shapes)
             for slot, shape in zip(self._outputs, context.output_shapes, strict=True):
-                result, address = (
+                result, address = given.get(slot) or (
                     slot.new_array(shape) if device is None else slot.new_tensor(shape, device)
                 )
                 results.append(result)

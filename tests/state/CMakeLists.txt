@@ -1,0 +1,1 @@
+opsmith_test(state opsmith_test_support)
