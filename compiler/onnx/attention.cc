@@ -1,7 +1,6 @@
 // ONNX's Attention, and ONNX Runtime's Attention and MultiHeadAttention.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <tuple>
 
 #include "compiler/onnx/translation.h"
@@ -21,9 +20,9 @@ class Heads {
   int k = kNone;
   int v = kNone;
 
-  int64_t batch() const { return build_.shape(q)[0]; }
-  int64_t queries() const { return build_.shape(q)[2]; }
-  int64_t keys() const { return build_.shape(k)[2]; }
+  Size batch() const { return build_.shape(q)[0]; }
+  Size queries() const { return build_.shape(q)[2]; }
+  Size keys() const { return build_.shape(k)[2]; }
 
   // From [batch, token, head * width]. A tensor of rank 4 is already split.
   int split(int value, const std::string& count_attribute) const {
@@ -43,7 +42,7 @@ class Heads {
   }
 
   // Puts cached keys and values first, and returns how many there are.
-  int64_t prepend(int past_keys, int past_values) {
+  Size prepend(int past_keys, int past_values) {
     if ((past_keys == kNone) != (past_values == kNone))
       build_.refuse("past keys and past values must be given together");
     if (past_keys == kNone || build_.is_empty(past_keys)) return 0;
@@ -53,10 +52,8 @@ class Heads {
   }
 
   // first, first + 1, ...
-  int positions(int64_t count, int64_t first = 0) const {
-    Integers values(count);
-    std::iota(values.begin(), values.end(), first);
-    return build_.integers(values);
+  int positions(const Size& count, const Size& first = 0) const {
+    return build_.ramp(DType::i64, count, first, 1);
   }
 
   // One number for each entry of the batch, as i64[batch, 1, 1, 1].
@@ -76,13 +73,13 @@ class Heads {
   }
 
   // Keeps the keys for which `key - query - offset` compares with `limit` as `test` says.
-  void add_band(const char* test, int offset, int64_t limit) {
+  void add_band(const char* test, int offset, const Size& limit) {
     const int rows = build_.reshape(positions(queries(), limit), {queries(), 1});
     add_mask(build_.apply(test, {positions(keys()), build_.apply("add", {rows, offset})}));
   }
 
   // Query i sees the keys up to i + offset.
-  void make_causal(int64_t offset) {
+  void make_causal(const Size& offset) {
     if (offset == keys() - queries()) {
       causal_ = true;
     } else {
@@ -90,17 +87,27 @@ class Heads {
     }
   }
 
-  int attend(std::optional<double> scale) const {
-    Attributes attributes = {{"causal", int64_t{causal_}}};
-    if (scale) attributes["scale"] = *scale;
-    return build_.apply("attention", {q, k, v, mask_}, attributes);
+  // Each entry of the batch has only so many keys, and its last query is at the last of those.
+  void set_lengths(int lengths) { lengths_ = build_.reshape(lengths, {batch()}); }
+
+  // The position of the first query among the keys.
+  int first_position(const Size& past) const {
+    if (lengths_ == kNone) return build_.integers({past});
+    return build_.apply("sub", {per_batch(lengths_), build_.integers({queries()})});
   }
 
-  // The same step by step, for a cap on the scores or to show them. Returns the result, and then
+  int attend(std::optional<double> scale, double cap = 0) const {
+    Attributes attributes = {{"causal", int64_t{causal_}}, {"softcap", std::max(cap, 0.0)}};
+    if (scale) attributes["scale"] = *scale;
+    return build_.apply("attention", {q, k, v, mask_, lengths_}, attributes);
+  }
+
+  // The same step by step, to show the scores. Returns the result, and then
   // the scores as they are first, after the cap, after the mask and after softmax.
   std::vector<int> spell_out(std::optional<double> scale, double cap) {
-    const bool may_see_nothing = mask_ != kNone || queries() > keys();
-    if (causal_) add_band("less_equal", build_.scalar(DType::i64, 0), keys() - queries());
+    if (lengths_ != kNone) add_mask(build_.apply("less", {positions(keys()), per_batch(lengths_)}));
+    const bool may_see_nothing = mask_ != kNone || (causal_ && !is_at_most(queries(), keys()));
+    if (causal_) add_band("less_equal", first_position(keys() - queries()), 0);
     const int turned =
         build_.apply("transpose", {for_each_query(k)}, {{"perm", Shape{0, 1, 3, 2}}});
     const auto times = [&](int value, double factor) {
@@ -149,15 +156,16 @@ class Heads {
   const NodeView& node_;
   GraphBuilder& build_;
   int mask_ = kNone;
+  int lengths_ = kNone;
   bool causal_ = false;
 };
 
 // From opset 24, the keys past the end of a mask are hidden even if it has only one.
-int lengthened_mask(const NodeView& node, GraphBuilder& build, int64_t keys) {
+int lengthened_mask(const NodeView& node, GraphBuilder& build, const Size& keys) {
   const int mask = node.optional_input(3);
   if (mask == kNone || build.rank(mask) == 0) return mask;
-  const int64_t length = build.shape(mask).back();
-  if (length >= keys || (length == 1 && node.opset() < 24)) return mask;
+  const Size length = build.shape(mask).back();
+  if (is_at_most(keys, length) || (length == 1 && node.opset() < 24)) return mask;
   Shape pads(2 * build.rank(mask));
   pads.back() = keys - length;
   const double hidden = build.dtype(mask) == DType::boolean ? 0 : -HUGE_VAL;
@@ -172,24 +180,20 @@ Results standard_attention(const NodeView& node, GraphBuilder& build) {
   heads.q = heads.split(node.input(0), "q_num_heads");
   heads.k = heads.split(node.input(1), "kv_num_heads");
   heads.v = heads.split(node.input(2), "kv_num_heads");
-  const int64_t past = heads.prepend(node.optional_input(4), node.optional_input(5));
+  const Size past = heads.prepend(node.optional_input(4), node.optional_input(5));
   heads.add_mask(lengthened_mask(node, build, heads.keys()));
-
-  // The position of the first query among the keys.
-  int offset = build.scalar(DType::i64, static_cast<double>(past));
   if (node.has_input(6)) {
     if (node.has_input(4)) build.refuse("nonpad_kv_seqlen cannot be given with past keys");
-    const int lengths = heads.per_batch(node.input(6));
-    heads.add_mask(build.apply("less", {heads.positions(heads.keys()), lengths}));
-    offset = build.apply("sub", {lengths, build.integers({heads.queries()})});
+    heads.set_lengths(node.input(6));
   }
   if (node.integer("is_causal", 0) != 0)
-    node.has_input(6) ? heads.add_band("less_equal", offset, 0) : heads.make_causal(past);
+    heads.make_causal(node.has_input(6) ? heads.keys() - heads.queries() : past);
   for (const auto& [side, test, sign] : {std::tuple("left_window_size", "greater_equal", -1),
                                          std::tuple("right_window_size", "less_equal", 1)}) {
     const int64_t size = node.integer(side, -1);
     if (size < -1) build.refuse("{}={} is negative", side, size);
-    if (size >= 0) heads.add_band(test, offset, sign * std::min<int64_t>(size, INT32_MAX));
+    if (size >= 0)
+      heads.add_band(test, heads.first_position(past), sign * std::min<int64_t>(size, INT32_MAX));
   }
 
   const std::optional scale = node.has("scale") ? std::optional(node.real("scale")) : std::nullopt;
@@ -197,12 +201,12 @@ Results standard_attention(const NodeView& node, GraphBuilder& build) {
   const int64_t shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) build.refuse("qk_matmul_output_mode={} is not supported", shown);
   Results results = {kNone, heads.k, heads.v};
-  if (cap > 0 || node.wanted_outputs() > 3) {
+  if (node.wanted_outputs() > 3) {
     const std::vector<int> steps = heads.spell_out(scale, cap);
     results[0] = steps[0];
     results.push_back(steps[1 + shown]);
   } else {
-    results[0] = heads.attend(scale);
+    results[0] = heads.attend(scale, cap);
   }
   if (build.rank(node.input(0)) == 3) results[0] = heads.join(results[0]);
   return results;
@@ -213,13 +217,15 @@ Results standard_attention(const NodeView& node, GraphBuilder& build) {
 void add_padding_mask(const NodeView& node, GraphBuilder& build, Heads& heads, int mask) {
   if (mask == kNone) return;
   const Shape shape = build.shape(mask);
-  const int64_t batch = heads.batch();
+  const Size batch = heads.batch();
   int kept = kNone;
   if (shape == Shape{batch} || shape == Shape{2 * batch}) {
     const int keys = heads.positions(heads.keys());
-    const auto part = [&](int64_t at) { return heads.per_batch(build.slice(mask, 0, at, batch)); };
+    const auto part = [&](const Size& at) {
+      return heads.per_batch(build.slice(mask, 0, at, batch));
+    };
     kept = build.apply("less", {keys, part(0)});
-    if (shape[0] > batch)
+    if (shape[0] != batch)
       kept = build.apply("logical_and", {kept, build.apply("greater_equal", {keys, part(batch)})});
   } else if (shape.size() == 2 || shape.size() == 3) {
     const int rows =
@@ -234,10 +240,10 @@ void add_padding_mask(const NodeView& node, GraphBuilder& build, Heads& heads, i
 
 // Both of ONNX Runtime's operators, once their keys and values are complete.
 int attend_as_runtime(const NodeView& node, GraphBuilder& build, Heads& heads, int mask,
-                      int64_t past) {
+                      const Size& past) {
   add_padding_mask(node, build, heads, mask);
   heads.add_mask(node.optional_input(5));
-  if (node.integer("unidirectional", 0) != 0 && heads.queries() > 1) {
+  if (node.integer("unidirectional", 0) != 0 && heads.queries().most() > 1) {
     // ONNX Runtime would align the first queries with the first keys, and the last with the last.
     if (heads.keys() - past != heads.queries())
       build.refuse("unidirectional=1 needs as many new keys as queries");
@@ -280,7 +286,7 @@ Results projected_attention(const NodeView& node, GraphBuilder& build) {
     return node.has_input(4) ? layer_of(build, node.input(4), 0, layer, 2) : kNone;
   };
   const int past_keys = cached(0);
-  const int64_t past = heads.prepend(past_keys, cached(1));
+  const Size past = heads.prepend(past_keys, cached(1));
   const int y = attend_as_runtime(node, build, heads, node.optional_input(3), past);
   if (node.wanted_outputs() < 2) return {y};
   std::vector<int> present = {heads.k, heads.v};
@@ -320,7 +326,7 @@ Results multi_head_attention(const NodeView& node, GraphBuilder& build) {
   heads.q = part(0);
   heads.k = part(1);
   heads.v = part(2);
-  const int64_t past = heads.prepend(node.optional_input(6), node.optional_input(7));
+  const Size past = heads.prepend(node.optional_input(6), node.optional_input(7));
   return {attend_as_runtime(node, build, heads, node.optional_input(4), past), heads.k, heads.v};
 }
 

@@ -260,6 +260,13 @@ int GraphBuilder::wrapped_indices(int indices, const Shape& extents) {
   return apply_to_indices("mod", {cast(indices, DType::i64), moduli}, indices, extents);
 }
 
+int GraphBuilder::indices_below(int indices, const Size& extent) {
+  const int wide = cast(indices, DType::i64);
+  const int negative = apply("less", {wide, scalar(DType::i64, 0)});
+  const int outside = scalar(DType::i64, static_cast<double>(extent.most()));
+  return wrapped_indices(apply("where", {negative, outside, wide}), {extent});
+}
+
 std::vector<int> GraphBuilder::evaluate_last_node_on_sizes() {
   const Node node = graph_.nodes.back();
   std::vector<Shape> operands;

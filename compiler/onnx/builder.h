@@ -71,6 +71,8 @@ class GraphBuilder {
   void check_indices(int indices, const Shape& extents) const;
   // In i64 and counted from the start, with both of those checks.
   int wrapped_indices(int indices, const Shape& extents);
+  // The same for indices that may not be negative.
+  int indices_below(int indices, const Size& extent);
   // The same as `apply_all`, never evaluated at import.
   std::vector<int> add_node(std::string op, std::vector<int> inputs, Attributes attributes);
   // The results of a user's operator, even one named as a built-in one is.

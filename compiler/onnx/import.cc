@@ -182,10 +182,12 @@ class Importer {
     if (!inputs) return;
     check_sequences(*inputs, translation != nullptr ? translation->sequence_inputs : 0);
 
-    const NodeView view(node, model_.opset, *inputs, build_,
-                        [&](const OnnxGraph& graph, const std::vector<int>& values) {
-                          return run_subgraph(scope, graph, values);
-                        });
+    const NodeView view(
+        node, model_.opset, *inputs, build_,
+        [&](const OnnxGraph& graph, const std::vector<int>& values) {
+          return run_subgraph(scope, graph, values);
+        },
+        &scope.graph);
     const size_t first_new_value = graph_.values.size();
     const Results results = translation != nullptr
                                 ? translation->translate(view, build_)

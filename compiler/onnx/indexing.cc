@@ -157,7 +157,7 @@ Results scatter_nd(const NodeView& node, GraphBuilder& build) {
   const int64_t depth = updates.empty() ? Size() : updates.back();
   if (depth < 1 || depth > std::ssize(shape)) build.refuse("its indices do not fit its data");
   updates.pop_back();
-  const int64_t count = element_count(updates);
+  const Size count = element_count(updates);
   updates.insert(updates.end(), shape.begin() + depth, shape.end());
   if (updates != build.shape(node.input(2)))
     build.refuse("its updates must be {}", to_string(updates));
@@ -165,7 +165,8 @@ Results scatter_nd(const NodeView& node, GraphBuilder& build) {
 
   const Shape indexed(shape.begin(), shape.begin() + depth);
   const std::optional<Tensor> indices = build.known(node.input(1));
-  if (!indices || node.word("reduction", {"none", "add", "mul", "max", "min", "mean"}) != "none") {
+  if (!indices || element_count(shape).varies() ||
+      node.word("reduction", {"none", "add", "mul", "max", "min", "mean"}) != "none") {
     return build.apply_all(
         "scatter_nd", {node.input(0), build.wrapped_indices(node.input(1), indexed), node.input(2)},
         node.attributes());
@@ -190,7 +191,6 @@ Results scatter_nd(const NodeView& node, GraphBuilder& build) {
   return {build.reshape(build.apply("gather", {both, build.constant(sources)}), shape)};
 }
 
-// Each position of the cache works out which update, if any, falls on it.
 Results update_cache(const NodeView& node, GraphBuilder& build) {
   const int cache = node.input(0);
   const int update = node.input(1);
@@ -198,28 +198,16 @@ Results update_cache(const NodeView& node, GraphBuilder& build) {
   const Shape shape = build.shape(cache);
   Shape expected = shape;
   if (build.rank(update) == build.rank(cache)) expected[axis] = build.shape(update)[axis];
-  if (axis == 0 || build.shape(update) != expected || expected[axis] > shape[axis])
+  if (axis == 0 || build.shape(update) != expected || !is_at_most(expected[axis], shape[axis]))
     build.refuse("{}, which does not fit along axis {} of the cache {}", build.described(update),
                  axis, to_string(shape));
   if (build.is_empty(update)) return {cache};
-  const auto number = [&](int64_t value) { return build.integers({value}); };
-  int place = build.own_index(cache, axis);
-  if (node.has_input(2)) {
-    Shape by_batch(shape.size(), 1);
-    by_batch[0] = shape[0];
-    int starts = build.reshape(node.input(2), by_batch);
-    if (node.word("mode", {"linear", "circular"}) == "linear") {
-      const int64_t room = shape[axis] - expected[axis] + 1;
-      const int negative = build.apply("less", {starts, number(0)});
-      starts =
-          build.wrapped_indices(build.apply("where", {negative, number(room), starts}), {room});
-    }
-    place = build.apply("mod", {build.apply("sub", {place, starts}), number(shape[axis])});
-  }
-  const int fresh =
-      build.apply("gather_elements", {update, build.expand(place, shape)}, {{"axis", axis}});
-  return build.apply_all("where",
-                         {build.apply("less", {place, number(expected[axis])}), fresh, cache});
+  const bool circular = node.word("mode", {"linear", "circular"}) == "circular";
+  int starts = node.has_input(2) ? build.reshape(node.input(2), {shape[0]}) : build.integers({0});
+  if (!circular && node.has_input(2))
+    starts = build.indices_below(starts, shape[axis] - expected[axis] + 1);
+  return build.apply_all("update_slice", {cache, update, starts},
+                         {{"axis", axis}, {"circular", int64_t{circular}}});
 }
 
 Results one_hot(const NodeView& node, GraphBuilder& build) {

@@ -90,10 +90,8 @@ int rows_of(GraphBuilder& build, int table, int indices) {
 }
 
 // i64[1, count], from 0.
-int counting(GraphBuilder& build, int64_t count) {
-  Tensor values = build.table({DType::i64, {1, count}});
-  for (int64_t i = 0; i < count; ++i) values.set_int(i, i);
-  return build.constant(values);
+int counting(GraphBuilder& build, const Size& count) {
+  return build.reshape(build.ramp(DType::i64, count, 0, 1), {1, count});
 }
 
 // `x` is [batch, head, token, width] or [batch, token, head * width]. The angles are

@@ -50,6 +50,19 @@ Integers NodeView::integers_input(size_t position) const {
   return values;
 }
 
+bool NodeView::declares_unlike(size_t input, size_t output, size_t axis) const {
+  if (graph_ == nullptr || output >= source_.outputs.size()) return false;
+  const auto declared = [&](const std::vector<OnnxPort>& ports, const std::string& name) {
+    const auto port = std::ranges::find(ports, name, &OnnxPort::name);
+    if (port == ports.end() || !port->shape || axis >= port->shape->size()) return std::string();
+    const auto& [extent, symbol] = (*port->shape)[axis];
+    return extent ? std::to_string(*extent) : symbol;
+  };
+  const std::string before = declared(graph_->inputs, source_.inputs[input]);
+  const std::string after = declared(graph_->outputs, source_.outputs[output]);
+  return !before.empty() && !after.empty() && before != after;
+}
+
 bool NodeView::has(const std::string& attribute) const {
   return std::ranges::count(source_.attribute_names, attribute) > 0;
 }
@@ -137,9 +150,10 @@ const Translation* find_translation(std::string_view domain, std::string_view op
     Table all;
     for (const auto family :
          {arithmetic_translations, attention_translations, constant_translations,
-          control_flow_translations, indexing_translations, narrow_weight_translations,
-          older_translations, quantization_translations, reduction_translations,
-          resize_translations, shape_translations, transformer_translations, window_translations}) {
+          control_flow_translations, grouped_attention_translations, indexing_translations,
+          narrow_weight_translations, older_translations, quantization_translations,
+          reduction_translations, resize_translations, shape_translations, transformer_translations,
+          window_translations}) {
       for (const Translation& each : family())
         all[{each.domain, each.op_type, each.last_opset}] = each;
     }

@@ -18,12 +18,13 @@ class NodeView {
   using Runner = std::function<Results(const OnnxGraph&, const std::vector<int>&)>;
 
   NodeView(const OnnxNode& source, int64_t opset, std::vector<int> inputs,
-           const GraphBuilder& build, Runner runner = {})
+           const GraphBuilder& build, Runner runner = {}, const OnnxGraph* graph = nullptr)
       : source_(source),
         opset_(opset),
         inputs_(std::move(inputs)),
         build_(build),
-        runner_(std::move(runner)) {}
+        runner_(std::move(runner)),
+        graph_(graph) {}
 
   const OnnxNode& source() const { return source_; }
   int64_t opset() const { return opset_; }
@@ -38,6 +39,8 @@ class NodeView {
   // The data of an input that must be known at import.
   Tensor constant_input(size_t position) const;
   Integers integers_input(size_t position) const;
+  // Whether an input and an output are the graph's own, and it declares unlike extents on `axis`.
+  bool declares_unlike(size_t input, size_t output, size_t axis) const;
 
   bool has(const std::string& attribute) const;
   // An attribute with no `fallback` is required.
@@ -69,6 +72,7 @@ class NodeView {
   std::vector<int> inputs_;
   const GraphBuilder& build_;
   Runner runner_;
+  const OnnxGraph* graph_;
 };
 
 // How one ONNX operator becomes operators of the language.
@@ -116,6 +120,7 @@ std::vector<Translation> arithmetic_translations();
 std::vector<Translation> attention_translations();
 std::vector<Translation> constant_translations();
 std::vector<Translation> control_flow_translations();
+std::vector<Translation> grouped_attention_translations();
 std::vector<Translation> indexing_translations();
 std::vector<Translation> narrow_weight_translations();
 std::vector<Translation> older_translations();
