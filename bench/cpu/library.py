@@ -20,7 +20,7 @@ def aligned(array: Array) -> Array:
     return copy
 
 
-def _pointers(arrays: Sequence[Array]) -> Any:
+def pointers(arrays: Sequence[Array]) -> Any:
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
@@ -32,10 +32,10 @@ def load(
     error = library[f"{path.stem}_error"]
     error.restype = ctypes.c_char_p
     context = ctypes.c_void_p()
-    if library[f"{path.stem}_create"](_pointers(constants), None, ctypes.byref(context)):
+    if library[f"{path.stem}_create"](pointers(constants), None, ctypes.byref(context)):
         raise RuntimeError(error().decode())
     run = library[f"{path.stem}_run"]
-    arguments = (context, _pointers(inputs), _pointers(outputs), None)
+    arguments = (context, pointers(inputs), pointers(outputs), None)
     if run(*arguments):
         raise RuntimeError(error().decode())
     return lambda: run(*arguments)

@@ -112,6 +112,7 @@ def compare(
     rivals: list[str],
     arguments: argparse.Namespace,
     also_against: Iterable[str] = (),
+    timer: Callable[[Call], float] = time_turn,
 ) -> Result:
     """Times the sides in turns, and compares "opsmith" with the fastest of `rivals`.
 
@@ -121,7 +122,7 @@ def compare(
     for round_number in range(arguments.rounds):
         for side in list(sides)[:: -1 if round_number % 2 else 1]:
             time.sleep(PAUSE_SECONDS if arguments.threads > 1 else 0)
-            times[side].append(time_turn(sides[side]))
+            times[side].append(timer(sides[side]))
     medians = {side: statistics.median(each) for side, each in times.items()}
     peer = min(rivals, key=medians.__getitem__)
     result = Result(group, name, medians, peer, _ratio(times[peer], times["opsmith"]))

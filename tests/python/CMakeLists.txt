@@ -1,6 +1,6 @@
 # Debian's Python, with the libraries that scripts/test installs for it. scripts/test-torch runs
 # test_torch*.py.
-foreach(name client commands deploy_files four_bit gpu_copies indices library manual surroundings)
+foreach(name client commands decoder deploy_files four_bit gpu_copies indices library manual surroundings)
   add_test(NAME python.${name}
     COMMAND /usr/bin/python3 -B -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
   set_tests_properties(python.${name} PROPERTIES
