@@ -1,11 +1,11 @@
 #include "schedules/ranges.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "compiler/algorithms/algorithm.h"
 #include "compiler/base/arithmetic.h"
 #include "compiler/base/error.h"
+#include "compiler/base/middle.h"
 #include "compiler/ir/operands.h"
 #include "compiler/lower/cpu_lower.h"
 #include "compiler/lower/dependences.h"
@@ -18,10 +18,9 @@ namespace {
 // A template takes an axis of one step for none at all, so such extents are raised.
 Definition sample_of(const Definition& definition, Extents sample) {
   const std::vector<Dimension> dimensions = dimensions_of(definition);
-  for (const auto& [name, least, most, spelling] : dimensions) {
-    sample.try_emplace(name, std::llround(std::sqrt(std::max<double>(least, 1) * most)));
-    sample[name] = std::clamp(sample[name], least, most);
-  }
+  sample.merge(middle_of(dimensions));
+  for (const Dimension& each : dimensions)
+    sample[each.name] = std::clamp(sample[each.name], each.least, each.most);
   for (const Kernel& kernel : definition.kernels) {
     for (const Axis& axis : kernel.axes) {
       for (bool rose = true; rose && axis.extent.at(sample) < 2;) {

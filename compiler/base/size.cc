@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kMostMonomials = 64;
 constexpr size_t kHighestDegree = 16;
 constexpr int64_t kMostPointsTried = 4096;
+constexpr size_t kRememberedForms = 1024;
 
 using Limits = std::pair<int64_t, int64_t>;
 
@@ -63,8 +64,8 @@ class SizeAlgebra {
   }
 
   static std::strong_ordering order(const Factor& a, const Factor& b) {
-    const auto first = std::tie(a.divisor, a.dimension) <=> std::tie(b.divisor, b.dimension);
-    return first != 0 ? first : order_of(a.dividend, b.dividend);
+    if (a.divisor != b.divisor) return a.divisor <=> b.divisor;
+    return a.divisor == 0 ? a.dimension <=> b.dimension : order_of(a.dividend, b.dividend);
   }
   static bool precedes(const Factor& a, const Factor& b) { return order(a, b) < 0; }
 
@@ -142,29 +143,82 @@ class SizeAlgebra {
     return steps;
   }
 
-  // The extremes of a size with such periods lie within one period of the ends of each range.
+  static int64_t value_at(const Factor& factor, const Extents& point) {
+    return factor.divisor == 0 ? point.at(factor.dimension.name)
+                               : floor_div(value_at(factor.dividend, point), factor.divisor);
+  }
+
+  static int64_t value_at(const Size& size, const Extents& point) {
+    int64_t total = size.offset_;
+    for (const auto& [factors, coefficient] : of(size)) {
+      int64_t product = coefficient;
+      for (const Factor& factor : factors)
+        product = apply_to_numbers('*', product, value_at(factor, point));
+      total = apply_to_numbers('+', total, product);
+    }
+    return total;
+  }
+
+  // The extremes lie within one period of the ends of the range. Of the extents there that give all
+  // factors the same values, one is enough. Empty if there are too many.
+  static std::set<int64_t> extents_to_try(const Size& size, const Dimension& dimension) {
+    const int64_t steps = std::min(period(size, dimension), dimension.most - dimension.least + 1);
+    if (steps > kMostPointsTried) return {};
+    std::vector<const Factor*> own;
+    bool is_mixed = false;
+    for (const Monomial& part : of(size)) {
+      for (const Factor& factor : part.factors) {
+        const std::vector<Dimension> inside =
+            factor.divisor == 0 ? std::vector{factor.dimension} : factor.dividend.dimensions();
+        if (inside == std::vector{dimension}) own.push_back(&factor);
+        is_mixed = is_mixed || (inside.size() > 1 && std::ranges::count(inside, dimension) != 0);
+      }
+    }
+    std::set<std::vector<int64_t>> seen;
+    std::set<int64_t> extents;
+    for (int64_t step = 0; step < steps; ++step) {
+      for (const int64_t extent : {dimension.least + step, dimension.most - step}) {
+        const Extents point = {{dimension.name, extent}};
+        std::vector<int64_t> values;
+        for (const Factor* factor : own) values.push_back(value_at(*factor, point));
+        if (seen.insert(values).second || is_mixed) extents.insert(extent);
+      }
+    }
+    return extents;
+  }
+
   static std::optional<Limits> limits_by_trial(const Size& size) {
     std::vector<Extents> points = {{}};
     for (const Dimension& dimension : size.dimensions()) {
-      const int64_t steps = std::min(period(size, dimension), dimension.most - dimension.least + 1);
-      if (steps == 0 || 2 * steps * std::ssize(points) > kMostPointsTried) return std::nullopt;
+      const std::set<int64_t> extents = extents_to_try(size, dimension);
+      if (extents.empty() || extents.size() * points.size() > kMostPointsTried) return std::nullopt;
       for (Extents& point : std::exchange(points, {})) {
-        for (int64_t step = 0; step < steps; ++step) {
-          for (const int64_t extent : {dimension.least + step, dimension.most - step}) {
-            point[dimension.name] = extent;
-            points.push_back(point);
-          }
+        for (const int64_t extent : extents) {
+          point[dimension.name] = extent;
+          points.push_back(point);
         }
       }
     }
     Limits limits{INT64_MAX, INT64_MIN};
     for (const Extents& point : points) {
-      const auto value = size.fold<int64_t>(
-          std::identity(), [&](const Dimension& each) { return point.at(each.name); },
-          apply_to_numbers);
+      const int64_t value = value_at(size, point);
       limits = {std::min(limits.first, value), std::max(limits.second, value)};
     }
     return limits;
+  }
+
+  static Limits limits_by_intervals(const Size& size) {
+    Limits total{size.offset_, size.offset_};
+    for (const auto& [factors, coefficient] : of(size)) {
+      Limits product{coefficient, coefficient};
+      for (const auto& [named, dividend, divisor] : factors) {
+        const Limits inner = divisor == 0 ? Limits{named.least, named.most} : dividend.limits();
+        product = apply_to_limits(
+            '*', product, divisor == 0 ? inner : apply_to_limits('/', inner, {divisor, divisor}));
+      }
+      total = apply_to_limits('+', total, product);
+    }
+    return total;
   }
 };
 
@@ -177,12 +231,19 @@ int64_t Size::refuse() const {
 }
 
 std::pair<int64_t, int64_t> Size::limits() const {
-  if (!SizeAlgebra::is_monotonic(*this)) {
-    if (const std::optional<Limits> exact = SizeAlgebra::limits_by_trial(*this)) return *exact;
+  if (SizeAlgebra::is_monotonic(*this)) return SizeAlgebra::limits_by_intervals(*this);
+  // Lowering asks about the same few forms, at many offsets.
+  constexpr auto kPrecedes = [](const Size& a, const Size& b) { return order_of(a, b) < 0; };
+  thread_local std::map<Size, Limits, decltype(kPrecedes)> remembered;
+  const Size form = *this - offset_;
+  auto found = remembered.find(form);
+  if (found == remembered.end()) {
+    const std::optional<Limits> exact = SizeAlgebra::limits_by_trial(form);
+    const Limits limits = exact ? *exact : SizeAlgebra::limits_by_intervals(form);
+    if (remembered.size() == kRememberedForms) remembered.clear();
+    found = remembered.emplace(form, limits).first;
   }
-  return fold<Limits>([](int64_t number) { return Limits{number, number}; },
-                      [](const Dimension& each) { return Limits{each.least, each.most}; },
-                      apply_to_limits);
+  return apply_to_limits('+', found->second, {offset_, offset_});
 }
 
 Size Size::at(const Extents& extents) const {
@@ -217,6 +278,9 @@ std::optional<Size> Size::over(const Size& divisor) const {
   if (!varies() && !divisor.varies())
     return offset_ % divisor.offset_ == 0 ? std::optional<Size>(offset_ / divisor.offset_)
                                           : std::nullopt;
+  if (!varies()) return offset_ == 0 ? std::optional<Size>(0) : std::nullopt;
+  if (*this == divisor) return 1;
+  if (!divisor.varies() && common_factor() % divisor.offset_ != 0) return std::nullopt;
   const Monomial leading = SizeAlgebra::all_of(divisor)[0];
   Size quotient;
   for (Size rest = *this; rest != 0;) {
@@ -245,6 +309,7 @@ Size Size::plus(const Size& other) const {
 }
 
 Size Size::times(const Size& other) const {
+  if (*this == 0 || other == 0) return 0;
   if (*this == 1 || other == 1) return varies() ? *this : other;
   SizeAlgebra::Monomials parts;
   for (const Monomial& a : SizeAlgebra::all_of(*this)) {

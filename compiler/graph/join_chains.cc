@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/algorithms/attention_form.h"
+#include "compiler/base/middle.h"
 #include "compiler/ir/operands.h"
 #include "compiler/ir/overwrite.h"
 #include "compiler/ir/substitution.h"
@@ -89,7 +90,10 @@ class Joiner {
  public:
   Joiner(const Graph& graph, const std::vector<bool>& constant,
          std::vector<std::vector<int>> groups)
-      : graph_(graph), constant_(constant), users_(graph.values.size()) {
+      : graph_(graph),
+        constant_(constant),
+        middle_(middle_of(graph.dimensions)),
+        users_(graph.values.size()) {
     for (std::vector<int>& nodes : groups) describe(std::move(nodes));
     for (const GraphOutput& output : graph.outputs) outputs_.insert(output.value);
   }
@@ -109,7 +113,7 @@ class Joiner {
   }
 
  private:
-  int64_t size_of(int value) const { return graph_.values[value].type.elements().most(); }
+  int64_t size_of(int value) const { return graph_.values[value].type.elements().at(middle_); }
 
   void describe(std::vector<int> nodes) {
     const int id = static_cast<int>(links_.size());
@@ -298,6 +302,7 @@ class Joiner {
 
   const Graph& graph_;
   const std::vector<bool>& constant_;
+  Extents middle_;
   std::vector<Link> links_;
   // By value.
   std::vector<std::vector<int>> users_;
