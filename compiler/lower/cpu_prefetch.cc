@@ -15,6 +15,8 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kStreamingBytes = 4096;
 // The same for each of the codes and scales of narrow weights, which read memory fastest at this.
 constexpr int64_t kLaidOutBytes = 2048;
+// A loop over an axis that varies may end after as little as one over this of its steps.
+constexpr int64_t kShortestShare = 3;
 
 // Fetches `count` elements, from the position `first` on.
 Block prefetch(const Program& program, int buffer, const Index& first, int64_t count) {
@@ -51,7 +53,8 @@ Block prefetch_ahead(const LoopNest& nest, size_t depth, const Stage& stage, con
   int64_t steps = 1;
   for (size_t inner = reuse; inner <= depth; ++inner) {
     step = step * nest.loop(inner).extent + nest.variable(inner);
-    steps *= nest.loop(inner).extent;
+    const bool ends_early = nest.kernel().axes[nest.loop(inner).axis].extent.varies();
+    steps *= ceil_div(nest.loop(inner).extent, ends_early ? kShortestShare : 1);
   }
   const int size = byte_size(type.dtype);
   const int64_t pace = ceil_div(block, steps);
