@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import opsmith
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from support import ROOT, random
 
 EXAMPLE = runpy.run_path(str(ROOT / "examples/generate_text.py"))
@@ -25,7 +25,7 @@ def one_node(op, inputs, outputs, shapes=(), **attributes):
     shapes = dict(shapes)
     ports = [
         helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(value.dtype), shapes.get(name, value.shape)
+            name, numpy_helper.from_array(value).data_type, shapes.get(name, value.shape)
         )
         for name, value in inputs.items()
         if value is not None
