@@ -8,10 +8,10 @@
 #include "client/compilation.h"
 #include "client/interrupt.h"
 #include "client/outputs.h"
+#include "client/run_extents.h"
 #include "client/run_files.h"
 #include "client/table.h"
 #include "compiler/base/error.h"
-#include "compiler/base/text.h"
 #include "compiler/codegen/targets.h"
 #include "compiler/execute/peak.h"
 #include "compiler/library/library.h"
@@ -45,44 +45,6 @@ struct Subject {
   Extents extents;
 };
 
-// Takes each --dim NAME=N out of `dims`, if NAME has a range.
-Extents take_extents(std::vector<std::string>& dims,
-                     const std::function<bool(const std::string&)>& has_range) {
-  Extents extents;
-  std::erase_if(dims, [&](const std::string& dim) {
-    const auto [name, text] = split_assignment(dim, SplitAt::last, "--dim", "NAME=N");
-    const std::optional<int64_t> extent = parse_number<int64_t>(text);
-    if (!extent || !has_range(name)) return false;
-    require(extents.emplace(name, *extent).first->second == *extent,
-            "--dim gives '{}' two different values", name);
-    return true;
-  });
-  return extents;
-}
-
-Extents extents_for_library(std::vector<std::string> dims, const Signature& signature) {
-  const Extents extents = take_extents(dims, [&](const std::string& name) {
-    return std::ranges::count(signature.dimensions, name, &Dimension::name) != 0;
-  });
-  if (dims.empty()) return extents;
-  require(!signature.dimensions.empty(),
-          "--dim needs the workload, not a compiled library, whose shapes are fixed");
-  std::vector<std::string> ranges;
-  for (const Dimension& each : signature.dimensions)
-    ranges.push_back(fmt::format("{}={}..{}", each.name, each.least, each.most));
-  throw InputError("--dim {}: expected one extent inside a range of the library, which has {}",
-                   dims[0], fmt::join(ranges, ", "));
-}
-
-void check_ranges(const Subject& subject) {
-  for (const auto& [name, least, most, spelling] : subject.executable.signature.dimensions) {
-    const auto given = subject.extents.find(name);
-    if (given == subject.extents.end()) continue;
-    require(least <= given->second && given->second <= most,
-            "--dim: {} is {}, outside its range {}..{}", name, given->second, least, most);
-  }
-}
-
 Subject from_library(const RunOptions& options) {
   const WorkloadOptions& workload = options.workload;
   const SpaceOptions& space = options.lookup.space;
@@ -113,11 +75,7 @@ Subject from_workload(const RunOptions& options) {
   if (options.emulate && target.backend != Backend::cuda)
     throw InputError("--emulate needs a CUDA target, such as --target cuda:sm_90");
   WorkloadOptions stated = options.workload;
-  const Extents extents = take_extents(stated.dims, [&](const std::string& name) {
-    return std::ranges::any_of(options.workload.dims, [&](const std::string& dim) {
-      return dim.starts_with(name + "=") && dim.find("..", name.size()) != std::string::npos;
-    });
-  });
+  const Extents extents = take_extents_in_ranges(stated.dims);
   Workload fitted = stated.read();
   fit_to_files(fitted, options.inputs);
   const Partition partition = load_partition(fitted, print_notice);
@@ -126,7 +84,7 @@ Subject from_workload(const RunOptions& options) {
   const WorkloadTasks workload = tasks_of(partition);
   const auto& [tasks, counts] = workload;
   const std::vector<Choice> choices =
-      options.lookup.choose(workload, destination, options.workload.typical_extents());
+      options.lookup.choose(workload, destination, stated.typical_extents());
   const auto hits = std::count_if(choices.begin(), choices.end(), [](const Choice& choice) {
     return choice.source == Choice::Source::tuned;
   });
@@ -270,12 +228,7 @@ Measurement measure(const RunOptions& options, const Subject& subject,
                     const NamedTensors& operands) {
   auto session =
       std::make_unique<Session>(subject.executable, subject.target, subject.device, operands);
-  for (const auto& [name, extent] : session->extents()) {
-    const auto given = subject.extents.find(name);
-    if (given == subject.extents.end() || given->second == extent) continue;
-    throw InputError("--dim {0}={1}, but {0} is {2} in the --input files", name, given->second,
-                     extent);
-  }
+  check_agreement(subject.extents, session->extents());
   const double started = opsmith_microseconds();
   std::vector<Tensor> results = session->run();
   std::vector<double> times = {opsmith_microseconds() - started};
@@ -305,9 +258,9 @@ void run(const RunOptions& options) {
   if (options.emulate && options.profile)
     throw InputError("--profile needs a real device: the emulator's times mean nothing");
   const Subject subject = subject_of(options);
-  check_ranges(subject);
   const auto& [executable, target, device, chosen] = subject;
   const Signature& signature = executable.signature;
+  check_ranges(chosen, signature);
   const OutputFiles files = checked_outputs(options, signature);
   const auto [session, results, times] = measure_on_operands(options, subject);
 

@@ -5,7 +5,6 @@ accuracy_level=4. `tokens` instead compares 128 greedy tokens with PyTorch's.
 """
 
 import argparse
-import ctypes
 import logging
 import tempfile
 import time
@@ -18,7 +17,7 @@ import numpy as np
 import onnx
 import opsmith
 import ort_peer
-from library import Array, aligned, pointers
+from library import Array, aligned
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from paired import Call, Result, argument_parser, build_library, compare, report, verify
 
@@ -75,25 +74,11 @@ class Side:
 class Ours(Side):
     def __init__(self, session: Any, path: Path) -> None:
         super().__init__(session)
-        self._library = ctypes.CDLL(str(path))
-        self._library.model_error.restype = ctypes.c_char_p
-        self._context = ctypes.c_void_p()
-        self._check(self._library.model_create(None, None, ctypes.byref(self._context)))
-
-    def _check(self, status: int) -> None:
-        if status:
-            raise RuntimeError(self._library.model_error().decode())
+        self._library = opsmith.load(path)
 
     def call(self, tokens: Array, length: int) -> Call:
-        inputs = list(self.inputs(tokens, length).values())
-        shapes = [np.array(array.shape, np.int64) for array in inputs]
-        given, taken, sizes = map(pointers, (inputs, list(self.outputs.values()), shapes))
-
-        def run(_alive: object = (inputs, shapes)) -> None:
-            self._check(self._library.model_resize(self._context, sizes, None))
-            self._check(self._library.model_run(self._context, given, taken, None))
-
-        return run
+        bound: Call = self._library.bind(*self.inputs(tokens, length).values(), out=self.outputs)
+        return bound
 
 
 class Theirs(Side):

@@ -63,9 +63,7 @@ class Compiled:
             source, path = Path(folder, "block.op"), Path(folder, "block.so")
             source.write_text(self.text)
             build_library(arguments, [str(source), *options], path, arguments.threads, seconds)
-            run = library.load(path, *self.arrays)
-        # This keeps the arrays alive.
-        return lambda: (run(), self)
+            return library.load(path, *self.arrays)
 
 
 def large_matmul(arguments: argparse.Namespace) -> Call:

@@ -1,11 +1,11 @@
-"""Calls a library that `opsmith compile` wrote, through its C interface."""
+"""Calls a library that `opsmith compile` wrote, on memory that is given once."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import opsmith
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -20,22 +20,13 @@ def aligned(array: Array) -> Array:
     return copy
 
 
-def pointers(arrays: Sequence[Array]) -> Any:
-    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-
-
 def load(
     path: Path, constants: Sequence[Array], inputs: Sequence[Array], outputs: Sequence[Array]
 ) -> Callable[[], object]:
-    """Returns a call that fills `outputs`. The caller keeps the arrays alive."""
-    library = ctypes.CDLL(str(path))
-    error = library[f"{path.stem}_error"]
-    error.restype = ctypes.c_char_p
-    context = ctypes.c_void_p()
-    if library[f"{path.stem}_create"](pointers(constants), None, ctypes.byref(context)):
-        raise RuntimeError(error().decode())
-    run = library[f"{path.stem}_run"]
-    arguments = (context, pointers(inputs), pointers(outputs), None)
-    if run(*arguments):
-        raise RuntimeError(error().decode())
-    return lambda: run(*arguments)
+    """Returns a call that has filled `outputs` once."""
+    library = opsmith.load(path, constants)
+    call: Callable[[], object] = library.bind(
+        *inputs, out=dict(zip(library.outputs, outputs, strict=True))
+    )
+    call()
+    return call

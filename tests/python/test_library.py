@@ -204,3 +204,22 @@ def test_a_call_takes_its_extents_from_the_inputs():
         with pytest.raises(opsmith.InputError, match=message):
             call(x, bias, cache)
         check(5, 0)
+
+
+def test_a_bound_call_runs_on_its_own_memory_and_extents():
+    Path("ranged.op").write_text(RANGED)
+    library = build("ranged.op", [W])
+    x, bias, cache, y = random(5, 32), random(5, 1), random(2, 48), random(7, 48)
+    bound = library.bind(x, bias, cache, out={"y": y})
+    for seed in range(2):
+        x[...] = random(5, 32, seed=seed)
+        library(x[:3], bias[:3], cache)
+        bound()
+        assert (y == library(x, bias, cache)).all()
+    for first, out, message in (
+        (np.asfortranarray(x), {"y": y}, "'x' must be a contiguous"),
+        (x, {"y": y[:6]}, r"must have the shape \[7, 48\]"),
+        (x, {}, "out lacks y"),
+    ):
+        with pytest.raises(opsmith.InputError, match=message):
+            library.bind(first, bias, cache, out=out)

@@ -9,11 +9,11 @@ from opsmith._errors import InputError
 from opsmith._tensors import Memory, Shape, Slot, is_torch
 
 
-def _is_writable_in_place(value: Any, memory: Memory) -> bool:
+def is_in_place(value: Any, memory: Memory) -> bool:
     """A Memory may be that of a copy."""
     address, _, owner, _ = memory
     if isinstance(value, np.ndarray):
-        return value.flags.writeable and (owner is value or value.ctypes.data == address)
+        return owner is value or value.ctypes.data == address
     return is_torch(value) and value.data_ptr() == address
 
 
@@ -51,7 +51,8 @@ class Destinations:
                     f"out['{name}'] must have the shape {list(shapes[position])}, "
                     f"not {list(memory[3])}"
                 )
-            if memory[1] != gpu or not _is_writable_in_place(value, memory):
+            read_only = isinstance(value, np.ndarray) and not value.flags.writeable
+            if memory[1] != gpu or read_only or not is_in_place(value, memory):
                 raise InputError(
                     f"out['{name}'] must be a writable, contiguous and aligned array or tensor, "
                     "on the inputs' device"

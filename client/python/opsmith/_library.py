@@ -4,16 +4,18 @@ import contextlib
 import ctypes
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from opsmith import _abi
 from opsmith._contexts import Contexts
-from opsmith._destinations import Destinations
+from opsmith._destinations import Destinations, is_in_place
 from opsmith._errors import InputError
 from opsmith._options import FilePath
 from opsmith._tensors import Memory, Slot, TensorType, is_torch, slot_for
+
+Constants = Mapping[str, object] | Sequence[object]
 
 
 def _slot(tensor: _abi.Tensor) -> Slot:
@@ -59,8 +61,9 @@ def _in_order(
     return [*ordered, *(named[name] for name in rest)]
 
 
-def _memories(slots: Sequence[Slot], constants: Mapping[str, object]) -> list[Memory]:
-    values = _in_order(slots, "constants", (), constants)
+def _memories(slots: Sequence[Slot], constants: Constants) -> list[Memory]:
+    ordered, named = ((), constants) if isinstance(constants, Mapping) else (constants, {})
+    values = _in_order(slots, "constants", ordered, named)
     values = [value.detach().cpu() if is_torch(value) else value for value in values]
     return [slot.memory_of(value) for slot, value in zip(slots, values, strict=True)]
 
@@ -84,9 +87,7 @@ class Library:
     # For each output that can be written in place: the input that it may replace.
     replaces: Mapping[str, str]
 
-    def __init__(
-        self, path: Path, constants: Mapping[str, object], threads: int, device: int
-    ) -> None:
+    def __init__(self, path: Path, constants: Constants, threads: int, device: int) -> None:
         handle, self._table = _abi.open_library(path)
         with contextlib.ExitStack() as resources:
             resources.callback(_abi.close_library, handle)
@@ -161,6 +162,48 @@ class Library:
             context.lock.release()
         return results[0] if len(results) == 1 else tuple(results)
 
+    def bind(self, /, *inputs: object, out: Mapping[str, object]) -> Callable[[], None]:
+        """A call on this memory, whatever it holds by then, that a CPU does not check again.
+
+        `out` has every output. The tensors must keep their shapes and their storage.
+        """
+        values = _in_order(self._inputs, "inputs", inputs, {})
+        memories = list(map(Slot.memory_of, self._inputs, values))
+        for slot, value, memory in zip(self._inputs, values, memories, strict=True):
+            if not is_in_place(value, memory):
+                raise InputError(f"'{slot.name}' must be a contiguous and aligned array or tensor")
+        if any(gpu is not None for _, gpu, _, _ in memories):
+            self._check_devices([gpu for _, gpu, _, _ in memories])
+        shapes = [shape for _, _, _, shape in memories] if self.dims else None
+        context = self._contexts.take()
+        try:
+            if shapes:
+                context.resize(shapes)
+            given = self._destinations.check(out, values, memories, context.output_shapes)
+        finally:
+            context.lock.release()
+        if missing := [slot for slot in self._outputs if slot not in given]:
+            raise InputError(f"out lacks {_listed(missing)}")
+        out = dict(out)
+        reads = _abi.pointer_packer(len(memories))(*(address for address, _, _, _ in memories))
+        writes = _abi.pointer_packer(len(given))(*(given[slot][1] for slot in self._outputs))
+        run = self._table.run
+
+        def call() -> None:
+            if self._ordinal is not None:
+                self(*values, out=out)
+                return
+            context = self._contexts.take()
+            try:
+                if shapes:
+                    context.resize(shapes)
+                if status := run(context.pointer, reads, writes, None):
+                    raise self._table.failure(status)
+            finally:
+                context.lock.release()
+
+        return call
+
     def __repr__(self) -> str:
         inputs, outputs = _listed(self._inputs), _listed(self._outputs)
         return f"<opsmith.Library ({inputs}) -> ({outputs}) for {self.target}>"
@@ -182,14 +225,14 @@ class Library:
 
 def load(
     path: FilePath,
-    constants: Mapping[str, object] | None = None,
+    constants: Constants | None = None,
     *,
     threads: int | None = None,
     device: int = 0,
 ) -> Library:
     """Loads a library that `compile` wrote.
 
-    `constants` are the tensors declared `const`, by name; they are copied now. `threads` overrides
-    the number that it was compiled for, and `device` is a GPU's ordinal.
+    `constants` are the tensors declared `const`, by name or in order; they are copied now.
+    `threads` overrides the number that it was compiled for, and `device` is a GPU's ordinal.
     """
     return Library(Path(path), constants or {}, threads or 0, device)
