@@ -1,4 +1,6 @@
 // Plans and libraries whose shapes vary, against those for each fixed shape.
+#include <fmt/format.h>
+
 #include <set>
 
 #include "compiler/base/error.h"
@@ -24,11 +26,25 @@ constexpr const char* kLayers = R"(
   const w2 = f32[40, 7]
   all = concat(cache, x, axis=0)
   y = softmax(matmul(relu(matmul(all, w1)), w2), axis=1) * mask
-  total = reduce_sum(cache, axes=[0])
+  total = reduce_sum(cache, axes=[0], keepdims=0)
   output y, total, cache)";
 
-Graph graph_at(const std::string& text, const Extents& extents) {
-  return parse_graph("test.op", text, {{extents.begin(), extents.end()}});
+// What kLayers gives, from a graph of fixed shapes, which can hold no empty tensor.
+std::vector<Tensor> fixed_results(NamedTensors operands) {
+  const Tensor cache = operands.at("cache");
+  const Size rows = operands.at("mask").type().shape[0];
+  Tensor& all = operands["all"] = Tensor({DType::f32, {rows, 24}});
+  Tensor total({DType::f32, {24}});
+  const int64_t cached = cache.type().elements();
+  for (int64_t at = 0; at < all.type().elements(); ++at) {
+    all.set(at, at < cached ? cache.get(at) : operands.at("x").get(at - cached));
+    if (at < cached) total.set(at % 24, total.get(at % 24) + cache.get(at));
+  }
+  const Graph graph = graph_of(fmt::format(R"(
+    input all = f32[{0}, 24]; input mask = f32[{0}, 1]; const w1 = f32[24, 40]; const w2 = f32[40, 7]
+    y = softmax(matmul(relu(matmul(all, w1)), w2), axis=1) * mask; output y)",
+                                           rows));
+  return {run_untuned(graph, operands, test_device()).at("y"), total, cache};
 }
 
 // Each tensor ends at a guard page, or is null if it is empty.
@@ -66,18 +82,25 @@ std::vector<Tensor> run_guarded(const Signature& signature, const Executable::Lo
 
 void expect_fixed_results(const Executable& executable, const Device& device) {
   const Runner runner(device, device.target);
-  const NamedTensors constants = random_operands(graph_at(kLayers, {{"T", 1}, {"past", 1}}));
-  const void* const pointers[] = {constants.at("w1").data(), constants.at("w2").data()};
+  NamedTensors operands;
+  const auto draw = [&](const std::vector<Signature::Entry>& entries, const Extents& extents) {
+    for (const Signature::Entry& each : entries) {
+      const TensorType type{each.type.dtype, shape_at(each.type.shape, extents)};
+      operands[each.name] = random_tensor(type, -1, 1, type.elements());
+    }
+  };
+  draw(executable.signature.constants, {});
+  const void* const pointers[] = {operands.at("w1").data(), operands.at("w2").data()};
   const Executable::Loaded loaded = executable.load(runner, pointers);
   for (const auto& [rows, past] : {std::pair(70, 9), {1, 0}, {37, 0}, {13, 4}}) {
     SCOPED_TRACE(fmt::format("T={} past={}", rows, past));
     const Extents extents = {{"T", rows}, {"past", past}};
-    const NamedTensors operands = random_operands(graph_at(kLayers, extents));
-    const NamedTensors expected = run_untuned(graph_at(kLayers, extents), operands, test_device());
+    draw(executable.signature.inputs, extents);
+    const std::vector<Tensor> expected = fixed_results(operands);
     const std::vector<Tensor> results =
         run_guarded(executable.signature, loaded, runner, operands, extents);
     for (size_t output = 0; output < results.size(); ++output) {
-      const Tensor& fixed = expected.at(executable.signature.outputs[output].name);
+      const Tensor& fixed = expected.at(output);
       ASSERT_EQ(results[output].type(), fixed.type());
       for (int64_t at = 0; at < fixed.type().elements(); ++at)
         ASSERT_NEAR(results[output].get(at), fixed.get(at), 1e-4) << output << " " << at;
