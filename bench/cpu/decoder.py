@@ -89,7 +89,8 @@ class Theirs(Side):
     def call(self, tokens: Array, length: int) -> Call:
         inputs = self.inputs(tokens, length)
         bound = ort_peer.bind(self._session, inputs, self.outputs)
-        return lambda _alive=inputs: bound()
+        # This keeps the inputs alive.
+        return lambda: (bound(), inputs)
 
 
 def time_once(call: Call) -> float:

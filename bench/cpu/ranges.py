@@ -15,7 +15,7 @@ import opsmith
 import ort_peer
 from library import Array, aligned
 from models import exported, random_input
-from paired import Call, Result, argument_parser, build_library, compare, measure_all, verify
+from paired import Call, Call, Result, argument_parser, build_library, compare, measure_all, verify
 
 ONE_SHAPE = "one shape"
 PEER = "ONNX Runtime"
@@ -128,7 +128,7 @@ class Benchmark:
                 functools.partial(self.library(workload, dims, seconds), **inputs),
             )
         verify(case, ours(**inputs), np.asarray(theirs()), 1e-4)
-        sides = {"opsmith": functools.partial(ours, **inputs), side: theirs}
+        sides: dict[str, Call] = {"opsmith": functools.partial(ours, **inputs), side: theirs}
         return compare(f"{name}:{rival}", case, sides, [side], self.arguments)
 
 
