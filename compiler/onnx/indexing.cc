@@ -245,24 +245,29 @@ int pad_with_value(GraphBuilder& build, int x, const Integers& pads, int value) 
       "where", {pad_with_value(build, ones, pads, -1), pad_with_value(build, x, pads, -1), value});
 }
 
-int64_t source_position(const std::string& mode, int64_t position, int64_t extent) {
-  if (mode == "wrap") return floor_mod(position, extent);
-  if (mode == "edge" || extent == 1) return std::clamp<int64_t>(position, 0, extent - 1);
-  const int64_t folded = floor_mod(position, 2 * (extent - 1));
-  return std::min(folded, 2 * (extent - 1) - folded);
+// Where each of `positions` takes its element from.
+int source_positions(GraphBuilder& build, const std::string& mode, int positions,
+                     const Size& extent) {
+  const auto number = [&](const Size& size) {
+    return build.cast(build.integers({size}), DType::i32);
+  };
+  if (mode == "wrap") return build.apply("mod", {positions, number(extent)});
+  if (mode == "edge")
+    return build.apply("min", {build.apply("max", {positions, number(0)}), number(extent - 1)});
+  const int period = number(2 * (extent - 1));
+  const int folded = build.apply("mod", {positions, period});
+  return build.apply("min", {folded, build.apply("sub", {period, folded})});
 }
 
 int pad_with_copies(GraphBuilder& build, int x, const Integers& pads, const std::string& mode) {
   if (build.is_empty(x)) build.refuse("mode={} cannot pad an empty tensor", mode);
   const Shape shape = build.shape(x);
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    const int64_t extent = pads[axis] + shape[axis] + pads[axis + shape.size()];
+    const Size extent = pads[axis] + shape[axis] + pads[axis + shape.size()];
     if (extent == shape[axis]) continue;
-    Tensor sources = build.table({DType::i32, {extent}});
-    for (int64_t i = 0; i < extent; ++i) {
-      sources.set_int(i, source_position(mode, i - pads[axis], shape[axis]));
-    }
-    x = build.apply("gather", {x, build.constant(sources)}, {{"axis", axis}});
+    const int positions = build.ramp(DType::i32, extent, -pads[axis], 1);
+    x = build.apply("gather", {x, source_positions(build, mode, positions, shape[axis])},
+                    {{"axis", axis}});
   }
   return x;
 }

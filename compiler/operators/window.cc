@@ -33,9 +33,12 @@ Shape SlidingWindow::output(const Shape& input, bool ceil_mode) const {
   for (size_t axis = 0; axis < input.size(); ++axis) {
     const Size padded = input[axis] + pads[axis] + pad_after(axis);
     const Size room = padded - reach(axis);
-    Size steps = ceil_mode ? ceil_div(room, strides[axis]) : floor_div(room, strides[axis]);
+    const Size& stride = strides[axis];
     // Rounding up never adds a window that starts in the end padding.
-    if (ceil_mode && steps * strides[axis] >= input[axis] + pads[axis]) steps -= 1;
+    const Size last_start =
+        ceil_mode ? larger(smaller(input[axis] + pads[axis] - 1, room + stride - 1), room - 1)
+                  : room;
+    const Size steps = floor_div(last_start, stride);
     require(steps.least() >= 0,
             "the window spans {} on spatial axis {}, but the padded input has only {}", reach(axis),
             axis, padded);

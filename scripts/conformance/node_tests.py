@@ -63,6 +63,8 @@ STATIC_INPUTS = {
     "Upsample": [1],
 }
 
+AXES = {"first": slice(1), "all": slice(None)}
+
 # A test is "frozen" if it passes once those inputs are initializers.
 OUTCOMES = ["passed", "frozen", "refused", "wrong", "crashed"]
 
@@ -143,6 +145,19 @@ def freeze_static_inputs(graph: onnx.GraphProto, inputs: dict[str, Array]) -> bo
     return bool(names)
 
 
+def let_vary(graph: onnx.GraphProto, inputs: dict[str, Array], axes: slice) -> list[str]:
+    """Makes a range start at each extent of those axes. Equal extents are one dimension."""
+    varying = {extent for value in inputs.values() for extent in value.shape[axes] if extent > 1}
+    for port in fed_inputs(graph):
+        dimensions = port.type.tensor_type.shape.dim
+        del dimensions[:]
+        for extent in inputs[port.name].shape:
+            dimensions.add(
+                **{"dim_param": f"n{extent}"} if extent in varying else {"dim_value": extent}
+            )
+    return [f"n{extent}={extent}..{extent + 5}" for extent in varying]
+
+
 def check(actual: Array, expected: Array, case: Any) -> None:
     """Raises AssertionError. Floats get the test's own tolerance, and integers none."""
     rtol = case.rtol
@@ -174,11 +189,12 @@ def run_case(arguments: argparse.Namespace, case: TestCase) -> tuple[str, str]:
             names = [port.name for port in fed_inputs(model.graph)]
             inputs = dict(zip(names, map(as_array, values), strict=True))
             frozen |= freeze_static_inputs(model.graph, inputs)
+            ranges = let_vary(model.graph, inputs, AXES[arguments.vary]) if arguments.vary else []
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "model.onnx")
                 onnx.save(model, path)
                 names = [port.name for port in model.graph.output]
-                outputs = run_model(arguments, path, inputs, names)
+                outputs = run_model(arguments, path, inputs, names, ranges)
             for actual, wanted in zip(outputs, expected, strict=True):
                 check(actual, as_array(wanted), case)
     except Refused as refusal:
@@ -204,6 +220,7 @@ def main() -> int:
         "--results", type=Path, help="JSON lines to add to; a test that is in them is not run again"
     )
     parser.add_argument("--seconds", type=float, default=np.inf, help="start no test after this")
+    parser.add_argument("--vary", choices=AXES, help="give these axes of the inputs a range")
     add_options(parser)
     arguments = parser.parse_args()
     cases = [c for c in all_cases(arguments.folder) if re.search(arguments.pattern, c.name)]

@@ -38,15 +38,17 @@ def run_model(
     model: Path,
     inputs: Mapping[str, Array],
     outputs: Sequence[str],
+    ranges: Sequence[str] = (),
 ) -> list[Array]:
-    """Returns the named outputs. The inputs' shapes bind the model's symbolic dimensions."""
+    """Returns the named outputs. Without `ranges`, the inputs' shapes bind symbolic dimensions."""
     command = [str(arguments.opsmith), "run", str(model), "--repeat", "1", *arguments.options]
+    command += [f"--dim={text}" for text in ranges]
     with tempfile.TemporaryDirectory() as folder:
         for number, (name, value) in enumerate(inputs.items()):
             path = Path(folder, f"input{number}.npy")
             np.save(path, value)
             command += ["--input", f"{name}={path}"]
-            if value.ndim > 0:
+            if value.ndim > 0 and not ranges:
                 command += ["--shape", f"{name}={','.join(map(str, value.shape))}"]
         paths = [Path(folder, f"output{number}.npy") for number in range(len(outputs))]
         for name, path in zip(outputs, paths, strict=True):
