@@ -162,7 +162,9 @@ class SizeAlgebra {
   // The extremes lie within one period of the ends of the range. Of the extents there that give all
   // factors the same values, one is enough. Empty if there are too many.
   static std::set<int64_t> extents_to_try(const Size& size, const Dimension& dimension) {
-    const int64_t steps = std::min(period(size, dimension), dimension.most - dimension.least + 1);
+    const int64_t half = (dimension.most - dimension.least) / 2 + 1;
+    const int64_t repeat = period(size, dimension);
+    const int64_t steps = repeat == 0 ? half : std::min(repeat, half);
     if (steps > kMostPointsTried) return {};
     std::vector<const Factor*> own;
     bool is_mixed = false;
@@ -207,6 +209,22 @@ class SizeAlgebra {
     return limits;
   }
 
+  // Each factor as a dimension of its own that starts at 0. A product of extents such as
+  // (H - 2) * (H - 2) then has no negative term.
+  static Size from_zero(const Size& size) {
+    Size total = size.offset_;
+    for (const auto& [factors, coefficient] : of(size)) {
+      Size product = coefficient;
+      for (const Factor& factor : factors) {
+        const Size alone = sum({{{factor}}});
+        product *=
+            Size(Dimension{to_string(alone), 0, alone.most() - alone.least()}) + alone.least();
+      }
+      total += product;
+    }
+    return total;
+  }
+
   static Limits limits_by_intervals(const Size& size) {
     Limits total{size.offset_, size.offset_};
     for (const auto& [factors, coefficient] : of(size)) {
@@ -239,7 +257,8 @@ std::pair<int64_t, int64_t> Size::limits() const {
   auto found = remembered.find(form);
   if (found == remembered.end()) {
     const std::optional<Limits> exact = SizeAlgebra::limits_by_trial(form);
-    const Limits limits = exact ? *exact : SizeAlgebra::limits_by_intervals(form);
+    const Limits limits =
+        exact ? *exact : SizeAlgebra::limits_by_intervals(SizeAlgebra::from_zero(form));
     if (remembered.size() == kRememberedForms) remembered.clear();
     found = remembered.emplace(form, limits).first;
   }

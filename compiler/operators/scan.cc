@@ -116,12 +116,13 @@ void define_reduce_prod(Builder& op) {
   const bool keep = op.attributes.flag("keepdims", true);
   Operand factors = x;
   for (const int64_t axis : axes) {
-    while (factors.shape[axis] > 1) {
+    while (factors.shape[axis] != 1) {
       Shape shape = factors.shape;
-      shape[axis] = ceil_div(shape[axis], kSlices);
+      const int64_t length = shape[axis].most();
+      shape[axis] = ceil_div(length, kSlices);
       factors = op.map("partial", axes_of(shape), [&](Point point) {
-        Expr product = widened(factors[point]);
-        for (int64_t start = shape[axis]; start < factors.shape[axis]; start += shape[axis]) {
+        Expr product = widened(factors.read_or(point, constant(factors.dtype, 1)));
+        for (int64_t start = shape[axis]; start < length; start += shape[axis]) {
           point[axis] = point[axis] + shape[axis];
           product = product * widened(factors.read_or(point, constant(factors.dtype, 1)));
         }

@@ -72,8 +72,14 @@ TEST(RangedOnnx, SamePaddingUpsamplingAndFlattening) {
        {"Resize", {"small", "", "scales"}, {}, {"coarse"}},
        {"Add", {"smooth", "coarse"}, {}, {"both"}},
        {"Pad", {"both", "[0,0,1,2,0,0,1,0]"}, {{"mode", "reflect"}}, {"wide"}},
- {"MaxPool", {"wide"}, {{"kernel_shape", Shape{2, 2}}, {"strides", Shape{3, 3}}, {"dilations", Shape{2, 2}}, {"ceil_mode", 1}}, {"pooled"}},
- {"Reshape", {"pooled", "[0,3,-1]"}}}};
+       {"MaxPool",
+        {"wide"},
+        {{"kernel_shape", Shape{2, 2}},
+         {"strides", Shape{3, 3}},
+         {"dilations", Shape{2, 2}},
+         {"ceil_mode", 1}},
+        {"pooled"}},
+       {"Reshape", {"pooled", "[0,3,-1]"}}}};
   EXPECT_TRUE(agrees(workload_of(model, {{"H", {1, 16}}, {"W", {4, 21}}}),
                      {{{"H", 1}, {"W", 4}}, {{"H", 7}, {"W", 10}}, {{"H", 16}, {"W", 21}}}));
 }

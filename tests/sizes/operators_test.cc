@@ -138,6 +138,8 @@ INSTANTIATE_TEST_SUITE_P(
              "axis=0))",
              {{"T", {1, 70}}},
              "narrow_weights"},
+        Case{"Product", "reduce_prod(f32[2,T] / 8 + 1, axes=1)", {{"T", {1, 40}}}},
+        Case{"SquareWithoutPadding", "max_pool(f32[1,1,H,H], kernel_shape=3)", {{"H", {3, 20}}}},
         Case{"Lookup", "gather(f32[N,6], i64[T])", {{"N", {1, 5}}, {"T", {1, 40}}}},
         Case{"Einsum",
              "einsum(f32[B,T,6], f32[B,6,T], equation=\"bik,bkj->bj\")",

@@ -73,6 +73,14 @@ TEST(Size, HasOneFormForTheExtentsOfStridedWindows) {
   EXPECT_EQ(((side - 2) * halved(side) * 6).over(halved(side) * 2), side * 3 - 6);
 }
 
+TEST(Size, KnowsTheLimitsOfASquareImageWithoutItsBorder) {
+  for (const int64_t most : {9, 30000}) {
+    const Size inner = (dimension_named("H", 8, most) + 1) / 2 - 2;
+    EXPECT_EQ((inner * inner).least(), 4);
+    EXPECT_EQ((inner * inner).most(), inner.most() * inner.most());
+  }
+}
+
 TEST(Size, RefusesWhatHoldsInOnlyAPartOfTheRange) {
   const Size length = dimension_named("T", 1, 512);
   EXPECT_TRUE(length <= 512);
