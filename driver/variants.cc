@@ -41,6 +41,16 @@ struct Option {
   double loss = kUnfit;
 };
 
+bool is_parallel(const Schedule& schedule) {
+  return std::ranges::any_of(schedule.kernels, [](const KernelSchedule& kernel) {
+    return std::ranges::count(kernel.loops, LoopKind::parallel, &Loop::kind) > 0;
+  });
+}
+
+bool is_like(const Option& option, const Option& donor) {
+  return option.loss != kUnfit && option.packing == donor.packing;
+}
+
 class Chooser {
  public:
   Chooser(const Task& task, const std::vector<SampleRecords>& samples, const Target& target,
@@ -94,7 +104,23 @@ class Chooser {
     if (known != choices.end()) return std::log(known->time_us / choices[1].time_us);
     const double excess =
         estimate(samples_[at].sample.task.definition, schedule) - own_estimates_[at];
-    return std::max(excess, 0.0) + (choices[0].source == Choice::Source::untuned ? 0 : kDoubt);
+    // The estimate knows too little of what it costs to wake threads.
+    const bool in_doubt = choices[0].source != Choice::Source::untuned ||
+                          is_parallel(schedule) != is_parallel(choices[0].schedule);
+    return std::max(excess, 0.0) + (in_doubt ? kDoubt : 0);
+  }
+
+  // An extent of 1 has no axis, so a position may mean another in the range. The template's own
+  // choice of an axis is left to it.
+  Config config_for_range(size_t at, const Choice& choice, Config config) const {
+    const auto is_one = [](const auto& extent) { return extent.second == 1; };
+    if (std::ranges::none_of(samples_[at].sample.extents, is_one)) return config;
+    const auto standard = candidate_of(at, {.template_name = choice.template_name});
+    std::erase_if(config, [&](const auto& setting) {
+      return setting.first.ends_with("_axis") && standard &&
+             std::ranges::count(standard->config, setting) > 0;
+    });
+    return config;
   }
 
   // Its loss is kUnfit if it does not fit the sample or the range.
@@ -104,8 +130,8 @@ class Chooser {
     const std::optional<Candidate> fixed = is_new ? candidate_of(at, choice) : std::nullopt;
     if (!fixed) return option;
     const Extents& extents = samples_[at].sample.extents;
-    Candidate ranged =
-        range_schedule(task_.definition, target_, extents, choice.template_name, fixed->config);
+    Candidate ranged = range_schedule(task_.definition, target_, extents, choice.template_name,
+                                      config_for_range(at, choice, fixed->config));
     if (ranged.rejection) {
       rejection_ = *ranged.rejection;
       return option;
@@ -154,33 +180,39 @@ class Chooser {
 
   // The sample's best with the donor's packing.
   Option option_like(size_t at, const Option& donor) {
-    const auto is_like = [&](const Option& option) {
-      return option.loss != kUnfit && option.packing == donor.packing;
-    };
     Option best{donor.choice, donor.packing, kBorrowedLoss};
     for (const Choice& choice : samples_[at].choices) {
-      if (!is_like(option_of(at, choice))) continue;
+      if (!is_like(option_of(at, choice), donor)) continue;
       best = option_of(at, choice);
       if (best.loss < kPoorTrial) return best;
       break;
     }
-    // The donor's config, less each knob that the template chooses no worse for this sample.
+    const Option& guessed = option_of(at, config_like(at, donor));
+    return is_like(guessed, donor) && guessed.loss < best.loss ? guessed : best;
+  }
+
+  // The default if that has the donor's packing. Otherwise the donor's config, less each knob that
+  // the template chooses no worse for this sample.
+  Choice config_like(size_t at, const Option& donor) {
     Choice guess{.template_name = donor.choice.template_name};
-    if (!is_like(option_of(at, guess))) {
-      guess.config = donor.choice.config;
-      for (const auto& [knob, value] : donor.choice.config) {
-        Choice freer = guess;
-        freer.config.erase(knob);
-        const std::optional<Candidate> before = candidate_of(at, guess);
-        const std::optional<Candidate> after = candidate_of(at, freer);
-        if (!after || (before && before->schedule == after->schedule)) continue;
-        if ((!before || loss_of(at, after->schedule) <= loss_of(at, before->schedule)) &&
-            is_like(option_of(at, freer)))
-          guess = std::move(freer);
-      }
+    const std::optional<Candidate> standard = candidate_of(at, guess);
+    if (is_like(option_of(at, guess), donor)) return guess;
+    guess.config = donor.choice.config;
+    const auto loss_for = [&](const Choice& choice) {
+      const std::optional<Candidate> fixed = candidate_of(at, choice);
+      return fixed ? loss_of(at, fixed->schedule) : kUnfit;
+    };
+    double loss = loss_for(guess);
+    for (const auto& setting : donor.choice.config) {
+      if (standard && std::ranges::count(standard->config, setting) > 0) continue;
+      Choice freer = guess;
+      freer.config.erase(setting.first);
+      const double freer_loss = loss_for(freer);
+      if (freer_loss > loss || !is_like(option_of(at, freer), donor)) continue;
+      guess = std::move(freer);
+      loss = freer_loss;
     }
-    const Option& guessed = option_of(at, guess);
-    return is_like(guessed) && guessed.loss < best.loss ? guessed : best;
+    return guess;
   }
 
   // What a larger sample's variant loses at this one. Its blocks and threads are still cut for the

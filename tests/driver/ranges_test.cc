@@ -76,7 +76,7 @@ TEST(Probes, FindCodeThatIsWrongAtOnlySomeExtents) {
                                         device.target, device));
   };
   const auto [task, right] = code_of("x[n, c]");
-  const auto wrong = code_of("x[n % 8, c]").second;
+  const auto wrong = code_of("select(n < 8, x[n, c], 0)").second;
   const auto verdict = [&, &task = task](const auto& code, int64_t rows) {
     return Probe(task, {{"T", rows}}, device.target, device).verify(code, true).value_or("");
   };
@@ -130,17 +130,19 @@ class Variants : public testing::Test, public LogSource {
                                  [&](const Choice& variant) { return work <= variant.up_to; });
   }
 
-  const Target target = parse_target("cpu:core-avx2");
+  Target target = parse_target("cpu:core-avx2");
   const Task task = parse_task(kProduct);
   const std::vector<RangeSample> samples = samples_of(task, {}, Backend::cpu);
   std::vector<v1::Trial> log;
 };
 
 TEST_F(Variants, AnUntunedRangeHasAFewThatShareTheirWeights) {
+  target.threads = 4;
   const Choice choice = choose();
   EXPECT_EQ(choice.source, Choice::Source::untuned);
   EXPECT_LT(choice.variants.size(), samples.size());
-  EXPECT_NE(serving(choice, 1).schedule, serving(choice, 1024).schedule);
+  EXPECT_EQ(serving(choice, 1).config.at("parallel"), "0");
+  EXPECT_EQ(serving(choice, 1024).config.at("parallel"), "1");
 }
 
 TEST_F(Variants, TakeThePackingThatLosesLeastAndEachSamplesBestWithIt) {
