@@ -25,6 +25,8 @@ constexpr double kDoubt = 0.05;
 constexpr double kPoorTrial = 0.25;
 // A variant has to gain this to be worth its code.
 constexpr double kNegligible = 0.03;
+// For using threads where the sample does not, or the reverse. The estimate wakes them for nothing.
+constexpr double kThreadingLoss = 0.7;
 // For a neighbour's variant, where its config does not fit the sample.
 constexpr double kBorrowedLoss = 1;
 // The packings of each sample's first few trials compete.
@@ -104,10 +106,8 @@ class Chooser {
     if (known != choices.end()) return std::log(known->time_us / choices[1].time_us);
     const double excess =
         estimate(samples_[at].sample.task.definition, schedule) - own_estimates_[at];
-    // The estimate knows too little of what it costs to wake threads.
-    const bool in_doubt = choices[0].source != Choice::Source::untuned ||
-                          is_parallel(schedule) != is_parallel(choices[0].schedule);
-    return std::max(excess, 0.0) + (in_doubt ? kDoubt : 0);
+    return std::max(excess, 0.0) + (choices[0].source == Choice::Source::untuned ? 0 : kDoubt) +
+           (is_parallel(schedule) == is_parallel(choices[0].schedule) ? 0 : kThreadingLoss);
   }
 
   // An extent of 1 has no axis, so a position may mean another in the range. The template's own

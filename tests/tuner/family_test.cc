@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/tuner/simulation.h"
+#include "tuner/packing.h"
 
 namespace opsmith {
 namespace {
@@ -19,8 +20,9 @@ std::vector<TaskSetup> samples(const std::vector<double>& weights) {
 }
 
 Simulation simulate(const std::vector<TaskSetup>& tasks, int trials,
-                    const std::function<double(int, const SearchPoint&)>& truth) {
-  Search search(tasks, {}, {test_target(), "xgb", 1, trials});
+                    const std::function<double(int, const SearchPoint&)>& truth,
+                    const std::string& strategy = "ga") {
+  Search search(tasks, {}, {test_target(), strategy, 1, trials});
   Simulation simulation{truth};
   simulation.run(search);
   return simulation;
@@ -52,6 +54,23 @@ TEST(Family, NeighboursTryEachOthersBest) {
   const auto [first, last] = std::ranges::minmax({first_at(0), first_at(1), first_at(2)});
   EXPECT_LT(last, run.trials.size());
   EXPECT_LE(last - first, 16);
+}
+
+TEST(Family, MostTrialsHaveThePackingThatLosesLeast) {
+  const std::vector<TaskSetup> tasks = samples({1. / 3, 1. / 3, 1. / 3});
+  const auto packing = [&](int task, const Schedule& schedule) {
+    return packing_of(tasks[task].definition, schedule, test_target());
+  };
+  const std::string common = packing(1, tasks[1].spaces[0].candidate({}).schedule);
+  // The first sample would rather have any other.
+  const auto truth = [&](int task, const SearchPoint& point) {
+    return packing(task, point.schedule) == common ? 100.0 : task == 0 ? 95.0 : 150.0;
+  };
+  const Simulation run = simulate(tasks, 36, truth, "xgb");
+  const auto kept = std::ranges::count_if(run.trials, [&](const Simulation::Trial& trial) {
+    return trial.task == 0 && packing(0, trial.point->schedule) == common;
+  });
+  EXPECT_GE(2 * kept, run.trials_of(0));
 }
 
 }  // namespace
