@@ -12,9 +12,14 @@ struct AttentionRun {
   Attention attention;
   // For each of its kernels.
   std::vector<std::vector<std::vector<int>>> fused;
-  const Instruction* instruction = nullptr;
-  // The default of each knob.
-  std::array<int64_t, 5> preferred = {};
+
+  struct Form {
+    const Instruction* instruction = nullptr;
+    // The default of each knob.
+    std::array<int64_t, 5> preferred = {};
+  };
+  Form portable;
+  std::optional<Form> with_producers;
 };
 
 // Nothing unless attention starts at kernel `first`, and fits the target.

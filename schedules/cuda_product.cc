@@ -18,24 +18,51 @@ enum Part { kBatch, kM, kN, kK };
 // The blocks of this many rows run together, so that they share the right operand in L2.
 constexpr int64_t kRowsTogether = 8;
 
-std::optional<Grouped> as_product(const Definition& definition, const Kernel& kernel) {
-  const std::vector<Expr> operands = operands_of(kernel);
-  if (operands.empty() || !table_axes(definition, kernel).empty()) return std::nullopt;
+// The spatial axes that only operand `left` has, those of the other, and so on for each Part.
+std::vector<std::vector<int>> parts_of(const Definition& definition, const Kernel& kernel,
+                                       int left) {
   std::vector<std::vector<int>> groups(4);
+  const std::vector<Expr> operands = operands_of(kernel);
+  if (operands.empty() || !table_axes(definition, kernel).empty()) return groups;
   for (int axis : spatial_axes(definition, kernel)) {
-    const bool left = uses(operands[0], axis);
-    groups[left == uses(operands[1], axis) ? kBatch : left ? kM : kN].push_back(axis);
+    const bool is_left = uses(operands[left], axis);
+    groups[is_left == uses(operands[1 - left], axis) ? kBatch : is_left ? kM : kN].push_back(axis);
   }
   groups[kK] = reduction_axes(definition, kernel);
-  if (groups[kM].empty() || groups[kN].empty() || groups[kK].empty()) return std::nullopt;
-  return group_axes(kernel, groups);
+  return groups;
+}
+
+std::optional<Grouped> grouped_into(const Kernel& kernel,
+                                    const std::vector<std::vector<int>>& parts) {
+  if (parts[kM].empty() || parts[kN].empty() || parts[kK].empty()) return std::nullopt;
+  return group_axes(kernel, parts);
+}
+
+std::optional<Grouped> as_product(const Definition& definition, const Kernel& kernel) {
+  return grouped_into(kernel, parts_of(definition, kernel, 0));
+}
+
+int weights_of(const Definition& definition, const Kernel& kernel) {
+  return is_known_at_load(definition, operands_of(kernel)[1]) ? 1 : 0;
+}
+
+// With the weights on the left. A single row is an axis that nothing uses.
+std::optional<Grouped> as_few_rows(const Definition& definition, const Kernel& kernel) {
+  std::vector<std::vector<int>> parts =
+      parts_of(definition, kernel, weights_of(definition, kernel));
+  if (parts[kN].empty()) {
+    std::ranges::copy_if(parts[kBatch], std::back_inserter(parts[kN]),
+                         [&](int axis) { return kernel.axes[axis].extent == 1; });
+    std::erase_if(parts[kBatch], [&](int axis) { return kernel.axes[axis].extent == 1; });
+  }
+  return grouped_into(kernel, parts);
 }
 
 bool is_packed(const std::vector<Stage>& stages, int operand) {
   return std::ranges::count(stages, operand, &Stage::operand) != 0;
 }
 
-double copy_cost(const Definition& definition, const Grouped& product, int operand) {
+double copy_cost(const Definition& definition, const Grouped& product, int operand, int side) {
   const Expr value = operands_of(product.kernel)[operand];
   double nodes = 0;
   visit(value, [&](const Expr& node) { nodes += node->op == Op::guard ? 3 : 1; });
@@ -44,11 +71,12 @@ double copy_cost(const Definition& definition, const Grouped& product, int opera
            is_whole_vectors(definition, product.kernel, value, axis,
                             kVectorBytes / byte_size(value->type));
   };
-  const bool wide = in_vectors(product.axes[kK]) || in_vectors(product.axes[kM + operand]);
+  const bool wide = in_vectors(product.axes[kK]) || in_vectors(product.axes[kM + side]);
   return (2 + nodes) * (wide ? 1 : static_cast<double>(kVectorBytes) / byte_size(value->type));
 }
 
-ProductSize size_of(const Definition& definition, const Grouped& product, const Target& target) {
+ProductSize size_of(const Definition& definition, const Grouped& product, const Target& target,
+                    int left = 0) {
   const std::vector<Stage> packing = packing_stages(definition, product.kernel);
   const auto extent = [&](Part part) { return product.extent(product.axes[part]); };
   ProductSize size{
@@ -59,9 +87,10 @@ ProductSize size_of(const Definition& definition, const Grouped& product, const 
       .sum_bytes = byte_size(product.kernel.body->type),
       .instruction = instruction_for(product.kernel, target, Instruction::Scope::warp)};
   for (int operand : {0, 1}) {
-    size.bytes[operand] = byte_size(operands_of(product.kernel)[operand]->type);
-    size.copy_cost[operand] =
-        is_packed(packing, operand) ? 2 : copy_cost(definition, product, operand);
+    const int side = operand ^ left;
+    size.bytes[side] = byte_size(operands_of(product.kernel)[operand]->type);
+    size.copy_cost[side] =
+        is_packed(packing, operand) ? 2 : copy_cost(definition, product, operand, side);
   }
   return size;
 }
@@ -156,26 +185,21 @@ std::vector<Loop> persistent_loops(Cutter batch, Cutters& cut, const Tiling& til
           cut.m.take_rest(serial),        cut.n.take_rest(serial)};
 }
 
-}  // namespace
-
-std::optional<ProductSize> product_size(const Definition& definition, const Kernel& kernel,
-                                        const Target& target) {
-  const std::optional<Grouped> product = as_product(definition, kernel);
-  return product ? std::optional(size_of(definition, *product, target)) : std::nullopt;
+// Whether the reduction has enough steps for groups.
+bool is_deep(const ProductSize& size, const Instruction& in_groups) {
+  return size.k >= std::min<int64_t>(256, 16 * in_groups.depth);
 }
 
-KernelSchedule schedule_product(const Definition& definition, const Kernel& kernel,
-                                const Target& target, Knobs& knobs) {
-  const Grouped product = as_product(definition, kernel).value();
-  ProductSize size = size_of(definition, product, target);
-  // Not the default, because its code runs on no later generation.
-  const Instruction* in_groups = instruction_for(product.kernel, target, Instruction::Scope::group);
-  if (in_groups && std::min(size.m, size.n) >= 64 &&
-      size.k >= std::min<int64_t>(256, 16 * in_groups->depth)) {
-    const int64_t form = knobs.variant("wgmma", {0, 1, 2}, 0);
-    if (form != 0) size.instruction = in_groups;
-    size.has_producers = form == 2;
-  }
+ProductSize few_rows_size_of(const Definition& definition, const Grouped& product,
+                             const Target& target) {
+  ProductSize size = size_of(definition, product, target, weights_of(definition, product.kernel));
+  size.instruction = instruction_for(product.kernel, target, Instruction::Scope::group);
+  size.has_producers = true;
+  return size;
+}
+
+KernelSchedule schedule_tiles(const Definition& definition, const Grouped& product,
+                              const ProductSize& size, const Target& target, Knobs& knobs) {
   const Tiling tiling = choose_tiling(size, target, knobs);
   KernelSchedule schedule{.stages = packing_stages(definition, product.kernel),
                           .fused = product.fused,
@@ -197,7 +221,7 @@ KernelSchedule schedule_product(const Definition& definition, const Kernel& kern
   }
   const Cutter batch(product, product.axes[kBatch]);
   schedule.loops = without_absent(
-      size.has_producers && knobs.flag("persistent", true)
+      size.has_producers && knobs.flag("persistent", size.n >= size.instruction->rows)
           ? persistent_loops(batch, cut, tiling, *size.instruction, target.multiprocessors)
           : block_loops(batch, cut));
   schedule.loops.push_back(cut.k.take_rest(serial));
@@ -207,6 +231,48 @@ KernelSchedule schedule_product(const Definition& definition, const Kernel& kern
   }
   schedule.loops.insert(schedule.loops.end(), enclosed.begin(), enclosed.end());
   return schedule;
+}
+
+}  // namespace
+
+std::optional<ProductSize> product_size(const Definition& definition, const Kernel& kernel,
+                                        const Target& target) {
+  const std::optional<Grouped> product = as_product(definition, kernel);
+  return product ? std::optional(size_of(definition, *product, target)) : std::nullopt;
+}
+
+KernelSchedule schedule_product(const Definition& definition, const Kernel& kernel,
+                                const Target& target, Knobs& knobs) {
+  const Grouped product = as_product(definition, kernel).value();
+  ProductSize size = size_of(definition, product, target);
+  // Not the default, because its code runs on no later generation.
+  const Instruction* in_groups = instruction_for(product.kernel, target, Instruction::Scope::group);
+  if (in_groups && std::min(size.m, size.n) >= 64 && is_deep(size, *in_groups)) {
+    const int64_t form = knobs.variant("wgmma", {0, 1, 2}, 0);
+    if (form != 0) size.instruction = in_groups;
+    size.has_producers = form == 2;
+  }
+  return schedule_tiles(definition, product, size, target, knobs);
+}
+
+std::optional<ProductSize> few_rows_size(const Definition& definition, const Kernel& kernel,
+                                         const Target& target) {
+  const Instruction* in_groups = instruction_for(kernel, target, Instruction::Scope::group);
+  if (!in_groups) return std::nullopt;
+  const Expr weights = operands_of(kernel)[weights_of(definition, kernel)];
+  const std::optional<Grouped> product = as_few_rows(definition, kernel);
+  if (!product || !stays_narrow(definition, kernel, weights)) return std::nullopt;
+  const ProductSize size = few_rows_size_of(definition, *product, target);
+  return size.m >= in_groups->rows && size.n < in_groups->rows && is_deep(size, *in_groups)
+             ? std::optional(size)
+             : std::nullopt;
+}
+
+KernelSchedule schedule_few_rows(const Definition& definition, const Kernel& kernel,
+                                 const Target& target, Knobs& knobs) {
+  const Grouped product = as_few_rows(definition, kernel).value();
+  return schedule_tiles(definition, product, few_rows_size_of(definition, product, target), target,
+                        knobs);
 }
 
 }  // namespace opsmith::cuda

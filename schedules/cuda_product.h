@@ -14,4 +14,12 @@ std::optional<ProductSize> product_size(const Definition& definition, const Kern
 KernelSchedule schedule_product(const Definition& definition, const Kernel& kernel,
                                 const Target& target, Knobs& knobs);
 
+// Few rows by narrow weights, with producers. A group's instruction has 64 rows and as few as 8
+// columns, so the weights take the place of its rows. Nothing if the kernel or the target is not
+// so.
+std::optional<ProductSize> few_rows_size(const Definition& definition, const Kernel& kernel,
+                                         const Target& target);
+KernelSchedule schedule_few_rows(const Definition& definition, const Kernel& kernel,
+                                 const Target& target, Knobs& knobs);
+
 }  // namespace opsmith::cuda

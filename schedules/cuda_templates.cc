@@ -63,10 +63,20 @@ int64_t choose_split(const Definition& definition, const Kernel& kernel,
   return knobs.variant("split_k", splits, preferred);
 }
 
-KernelSchedule schedule_kernel(const Definition& definition, const Kernel& kernel, bool staged,
-                               const Target& target, Knobs& knobs) {
-  return staged ? schedule_product(definition, kernel, target, knobs)
-                : schedule_streaming(definition, kernel, target, knobs);
+// The template that a launch of one kernel takes.
+struct Form {
+  KernelSchedule (*schedule)(const Definition&, const Kernel&, const Target&, Knobs&);
+  // If it stages a product.
+  std::optional<ProductSize> size = {};
+};
+
+Form choose_form(const Definition& definition, const Kernel& kernel, bool always_stages,
+                 const Target& target, Knobs& knobs) {
+  const std::optional<ProductSize> few_rows = few_rows_size(definition, kernel, target);
+  if (few_rows && knobs.variant("wgmma", {0, 2}, 0) != 0) return {schedule_few_rows, few_rows};
+  const std::optional<ProductSize> size = product_size(definition, kernel, target);
+  const bool staged = always_stages ? size.has_value() : choose_staging(size, knobs);
+  return staged ? Form{schedule_product, size} : Form{schedule_streaming};
 }
 
 // For a kernel that is not worth tuning.
@@ -74,8 +84,8 @@ KernelSchedule default_schedule(const Definition& definition, const Kernel& kern
                                 const Target& target) {
   const Config none;
   Knobs defaults(none);
-  const bool staged = choose_staging(product_size(definition, kernel, target), defaults);
-  return schedule_kernel(definition, kernel, staged, target, defaults);
+  return choose_form(definition, kernel, false, target, defaults)
+      .schedule(definition, kernel, target, defaults);
 }
 
 // Gives each launch its own knobs, and the default that it would have as a task by itself.
@@ -177,17 +187,13 @@ class Launches {
     if (runs_at_load(applied_, kernel))
       return schedules.push_back(default_schedule(applied_, kernel, target_));
     Knobs& knobs = knobs_of(id, id + 1);
-    const std::optional<ProductSize> size = product_size(applied_, kernel, target_);
-    const bool staged = as_offered_ ? size.has_value() : choose_staging(size, knobs);
+    const Form form = choose_form(applied_, kernel, as_offered_, target_, knobs);
     const int64_t parts =
-        as_offered_ || kernel.live
-            ? 1
-            : choose_split(applied_, kernel, staged ? size : std::nullopt, target_, knobs);
-    if (parts == 1)
-      return schedules.push_back(schedule_kernel(applied_, kernel, staged, target_, knobs));
+        as_offered_ || kernel.live ? 1 : choose_split(applied_, kernel, form.size, target_, knobs);
+    if (parts == 1) return schedules.push_back(form.schedule(applied_, kernel, target_, knobs));
     splits_.push_back({"split_kernel", {{"kernel", id}, {"parts", parts}}});
     const Definition split = apply_algorithms(applied_, {{splits_.back()}});
-    schedules.push_back(schedule_kernel(split, split.kernels[id], staged, target_, knobs));
+    schedules.push_back(form.schedule(split, split.kernels[id], target_, knobs));
     schedules.push_back(default_schedule(split, split.kernels[id + 1], target_));
   }
 

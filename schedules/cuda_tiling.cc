@@ -95,8 +95,12 @@ TilingChoices tiling_choices(const ProductSize& size) {
   const int64_t n = ceil_div(size.n, unit.n);
   const int64_t k = ceil_div(size.k, unit.k);
   if (size.has_producers) {
-    return {up_to(m, {1, 2}), up_to(n / 8, {1, 2}),  {1},
-            up_to(m, {1, 2}), up_to(n, {8, 16, 32}), {4},
+    return {up_to(m, {1, 2}),
+            up_to(n / 8, {1, 2}),
+            {1},
+            up_to(m, {1, 2}),
+            n < 8 ? std::vector{power_above(n)} : up_to(n, {8, 16, 32}),
+            {4},
             {3, 4, 5, 6, 8}};
   }
   if (size.instruction && size.instruction->in_groups()) {

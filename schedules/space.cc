@@ -5,6 +5,7 @@
 
 #include "compiler/lower/lower.h"
 #include "schedules/cpu_templates.h"
+#include "schedules/cuda_estimate.h"
 #include "schedules/cuda_templates.h"
 #include "schedules/knobs.h"
 
@@ -87,6 +88,9 @@ std::vector<Space> spaces_for(const Definition& definition, const Target& target
     };
     return Space(name, definition, target, build);
   };
+  const auto cycles = [&](const Space& space) {
+    return estimate_cuda_cycles(definition, space.candidate({}).schedule, target);
+  };
   Offers always;
   std::vector<Space> spaces;
   ptrdiff_t by_default = 0;
@@ -98,9 +102,11 @@ std::vector<Space> spaces_for(const Definition& definition, const Target& target
     if (offer->use == Offer::Use::always) {
       always.emplace_back(name, *offer);
     } else {
-      const auto place =
-          offer->use == Offer::Use::by_default ? spaces.begin() + by_default++ : spaces.end();
-      spaces.insert(place, space_of(name, {{name, *offer}}));
+      const Space space = space_of(name, {{name, *offer}});
+      const bool is_default = offer->use == Offer::Use::by_default ||
+                              (offer->use == Offer::Use::if_faster &&
+                               cycles(space) < cycles(space_of("direct", always)));
+      spaces.insert(is_default ? spaces.begin() + by_default++ : spaces.end(), space);
     }
   }
   spaces.insert(spaces.begin() + by_default, space_of("direct", always));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tuner/nest.h"
+#include "schedules/nest.h"
 
 namespace opsmith {
 

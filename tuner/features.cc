@@ -7,7 +7,7 @@
 
 #include "compiler/algorithms/algorithm.h"
 #include "compiler/ir/costs.h"
-#include "tuner/cuda_estimate.h"
+#include "schedules/cuda_estimate.h"
 #include "tuner/estimate.h"
 
 namespace opsmith {

@@ -49,6 +49,7 @@ struct RecordedSpace::Recording {
       times_us[to_json(whole.candidate(config).schedule)] = time_us;
       best_us = std::min(best_us, time_us);
     }
+    if (configs.empty()) throw std::runtime_error("a recorded space has no times");
     for (Knob knob : whole.knobs()) {
       std::erase_if(knob.values, [&](const std::string& value) {
         return std::ranges::none_of(configs,

@@ -7,7 +7,7 @@
 namespace opsmith {
 
 // A grid of one template's knob values, with a measured time for every schedule in it. The file is
-// what record_space prints. Cheap to copy.
+// what record_space prints, or bench/gpu writes. Cheap to copy.
 class RecordedSpace {
  public:
   explicit RecordedSpace(const std::filesystem::path& path);

@@ -1,5 +1,6 @@
-// Prints the median number of trials that each strategy takes to come within 3% of the best, on the
-// recorded spaces that the arguments name, or on all of them.
+// Usage: replay [NAME...] or replay FILE...
+// Prints the median number of trials that each strategy takes to come within 3% of the best. The
+// grids are those in spaces/, or files of one device, such as bench/gpu writes.
 
 #include <fmt/format.h>
 
@@ -28,17 +29,21 @@ double median_trials(const RecordedSpace& space, const std::string& strategy,
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
+  const std::vector<std::filesystem::path> arguments(argv + 1, argv + argc);
+  const bool are_files = argc > 1 && arguments[0].has_extension();
+  std::vector<std::filesystem::path> paths = arguments;
+  if (!are_files) paths.assign(std::filesystem::directory_iterator(RECORDED_SPACES), {});
   std::map<std::string, RecordedSpace> spaces;
   std::map<std::string, RelatedTask> histories;
-  for (const std::filesystem::path& path : std::filesystem::directory_iterator(RECORDED_SPACES)) {
+  for (const std::filesystem::path& path : paths) {
     const RecordedSpace& space = spaces.emplace(path.stem(), path).first->second;
     histories[path.stem()] = space.history(kSeeds, kHistoryTrials);
   }
   fmt::print("| Space | Schedules | Within 3% | `xgb` with history | `{}` |\n",
              fmt::join(strategy_names(), "` | `"));
   for (const auto& [name, space] : spaces) {
-    if (argc > 1 && std::count(argv + 1, argv + argc, name) == 0) continue;
+    if (argc > 1 && !are_files && std::count(argv + 1, argv + argc, name) == 0) continue;
     std::vector<RelatedTask> others;
     for (const auto& [other, history] : histories) {
       if (other != name) others.push_back(history);
@@ -50,4 +55,7 @@ int main(int argc, char** argv) {
                space.count_within(kNearBest * space.best_us()), fmt::join(medians, " | "));
     std::fflush(stdout);
   }
+} catch (const std::exception& error) {
+  fmt::print(stderr, "replay: {}\n", error.what());
+  return 1;
 }

@@ -14,6 +14,7 @@ struct Offer {
     always,      // in every schedule of the direct template
     on_request,  // as a template of its own name
     by_default,  // the same, and that template's default is the task's
+    if_faster,   // on CUDA: by default where the estimate prefers it to the direct template's
   };
   // A parameter, as a knob of the same name.
   struct Choice {

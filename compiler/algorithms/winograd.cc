@@ -207,8 +207,8 @@ std::optional<Offer> offer(const Definition& definition, const Target& target) {
   // The larger tile has fewer products but more weights, which few tiles cannot pay for.
   const bool cpu = target.backend == Backend::cpu;
   const int tile = (cpu ? pixels >= 100 : Tiling(*conv, 4).count() >= 16) ? 4 : 2;
-  const bool by_default = cpu && saves_much(*conv, tile);
-  return Offer{by_default ? Offer::Use::by_default : Offer::Use::on_request,
+  const Offer::Use if_it_saves = cpu ? Offer::Use::by_default : Offer::Use::if_faster;
+  return Offer{saves_much(*conv, tile) ? if_it_saves : Offer::Use::on_request,
                {{"tile", {2, 4}, tile}},
                {"", "input_", "", "output_"}};
 }

@@ -40,6 +40,12 @@ constexpr const char* kMultiplyMatrices = "mma";
 // Panel bytes are 0 for an operand whose rows run along the reduction, and otherwise the distance
 // between runs of 64 elements.
 constexpr const char* kMultiplyInGroups = "wgmma";
+// The same for 16-bit factors, with a in four registers, as a warp's instruction would have its 16
+// rows. a's panel bytes are 0.
+constexpr const char* kMultiplyFromRegisters = "wgmma_from_registers";
+// {registers}, {32-bit words}. Keeps what writes them before this point, and what reads them after
+// it. The compiler does not know that products go on in the background.
+constexpr const char* kPinRegisters = "pin_registers";
 // {f32 register}. Groups would truncate their factors, which biases every sum.
 constexpr const char* kRoundToTf32 = "round_to_tf32";
 // Shows later products and boxes the writes to shared memory that the thread has made or awaited.

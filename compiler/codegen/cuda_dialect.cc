@@ -187,12 +187,22 @@ void multiply_in_groups(Builder& builder, const CallSite& site, const Target& ta
   const auto b = static_cast<DType>(immediates[1]);
   const Instruction& instruction = *instruction_for(target, Instruction::Scope::group, a, b);
   const unsigned count = immediates[2] / instruction.columns * instruction.sums.size();
-  Values arguments = {matrix_descriptor(builder, site.pointers[1], immediates[3]),
-                      matrix_descriptor(builder, site.pointers[2], immediates[4]),
-                      builder.getInt32(immediates[3] != 0), builder.getInt32(immediates[4] != 0)};
+  const bool from_registers = site.call.name == cuda_call::kMultiplyFromRegisters;
+  llvm::Value* right = matrix_descriptor(builder, site.pointers[2], immediates[4]);
+  llvm::Value* right_transposed = builder.getInt32(immediates[4] != 0);
+  Values arguments;
+  if (from_registers) {
+    arguments = load_registers(builder, builder.getInt32Ty(), site.pointers[1], 4);
+    arguments.insert(arguments.end(), {right, right_transposed});
+  } else {
+    arguments = {matrix_descriptor(builder, site.pointers[1], immediates[3]), right,
+                 builder.getInt32(immediates[3] != 0), right_transposed};
+  }
+  std::vector<std::string> names;
+  for (size_t at = 0; at < arguments.size(); ++at) names.push_back(fmt::format("${}", count + at));
   llvm::Type* type = is_float(a) ? builder.getFloatTy() : builder.getInt32Ty();
   std::string outputs;
-  std::string inputs = "l,l,n,n,";
+  std::string inputs = from_registers ? "r,r,r,r,l,n," : "l,l,n,n,";
   std::vector<std::string> sums;
   for (llvm::Value* sum : load_registers(builder, type, site.pointers[0], count)) {
     arguments.push_back(sum);
@@ -201,15 +211,37 @@ void multiply_in_groups(Builder& builder, const CallSite& site, const Target& ta
     sums.push_back(fmt::format("${}", sums.size()));
   }
   // Only floats have signs to choose, and only 16-bit ones can be transposed.
+  const std::string factors =
+      from_registers
+          ? fmt::format("{{{}}}, {}, 1, 1, 1, {}", fmt::join(std::span(names).first(4), ", "),
+                        names[4], names[5])
+          : fmt::format("{}, {}, 1{}{}", names[0], names[1], is_float(a) ? ", 1, 1" : "",
+                        byte_size(a) == 2 ? fmt::format(", {}, {}", names[2], names[3]) : "");
   const std::string text =
-      fmt::format("{} {{{}}}, ${}, ${}, 1{}{};", spelling_of(instruction, a, b, immediates[2]),
-                  fmt::join(sums, ", "), count, count + 1, is_float(a) ? ", 1, 1" : "",
-                  byte_size(a) == 2 ? fmt::format(", ${}, ${}", count + 2, count + 3) : "");
+      fmt::format("{} {{{}}}, {};", spelling_of(instruction, a, b, immediates[2]),
+                  fmt::join(sums, ", "), factors);
   llvm::Type* result =
       llvm::StructType::get(builder.getContext(), std::vector<llvm::Type*>(count, type));
   store_registers(
       builder, members_of(builder, inline_ptx(builder, text, arguments, outputs + inputs, result)),
       site.pointers[0]);
+}
+
+void pin_registers(Builder& builder, const CallSite& site) {
+  const bool real = site.types[0] == DType::f32;
+  llvm::Type* type = real ? builder.getFloatTy() : builder.getInt32Ty();
+  const Values held = load_registers(builder, type, site.pointers[0], site.call.immediates[0]);
+  std::string outputs;
+  std::string inputs;
+  for (size_t at = 0; at < held.size(); ++at) {
+    outputs += real ? "=f," : "=r,";
+    inputs += fmt::format("{},", at);
+  }
+  llvm::Type* result =
+      llvm::StructType::get(builder.getContext(), std::vector<llvm::Type*>(held.size(), type));
+  store_registers(builder,
+                  members_of(builder, inline_ptx(builder, "", held, outputs + inputs, result)),
+                  site.pointers[0]);
 }
 
 void await_phase(Builder& builder, const CallSite& site) {
@@ -335,8 +367,10 @@ class CudaDialect : public Dialect {
       load_matrices(builder, site);
     } else if (name == cuda_call::kMultiplyMatrices) {
       multiply_matrices(builder, site, target_);
-    } else if (name == cuda_call::kMultiplyInGroups) {
+    } else if (name == cuda_call::kMultiplyInGroups || name == cuda_call::kMultiplyFromRegisters) {
       multiply_in_groups(builder, site, target_);
+    } else if (name == cuda_call::kPinRegisters) {
+      pin_registers(builder, site);
     } else if (name == cuda_call::kRoundToTf32) {
       const Values held = load_registers(builder, builder.getFloatTy(), site.pointers[0], 1);
       llvm::Value* bits = call(builder, intrinsic::nvvm_f2tf32_rna, held);

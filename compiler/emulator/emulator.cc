@@ -58,7 +58,10 @@ void call_host(Builder& builder, Function* function, llvm::ArrayRef<llvm::Value*
 // The intrinsic or the PTX instruction that `call` names, if only a GPU has it.
 std::optional<std::string> gpu_operation(const llvm::CallInst& call) {
   if (const auto* ptx = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
-    return ptx->getAsmString().substr(0, ptx->getAsmString().find_first_of(" ;"));
+    const std::string& text = ptx->getAsmString();
+    std::string name = text.substr(0, text.find_first_of(" ;"));
+    if (text.find("}, {") != std::string::npos) name += emulation::kFromRegisters;
+    return name;
   }
   if (!call.getCalledFunction()->getName().starts_with("llvm.nvvm.")) return std::nullopt;
   return llvm::Intrinsic::getBaseName(call.getIntrinsicID()).str();

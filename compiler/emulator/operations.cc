@@ -208,7 +208,8 @@ std::vector<float> read_described(Grid& grid, uint64_t descriptor, bool transpos
 
 // Each warp makes its own rows of the sums, at once; the wait checks that the operands lasted until
 // then.
-Operation multiply_in_groups(const Instruction& instruction, DType a, DType b, int columns) {
+Operation multiply_in_groups(const Instruction& instruction, DType a, DType b, int columns,
+                             const std::optional<Fragment>& held) {
   std::vector<int> elements(columns / instruction.columns * instruction.sums.size());
   std::iota(elements.begin(), elements.end(), 0);
   const std::vector<int64_t> sums =
@@ -217,19 +218,22 @@ Operation multiply_in_groups(const Instruction& instruction, DType a, DType b, i
   const int64_t depth = instruction.depth;
   const bool real = is_float(a);
   return {Scope::warp, [=](Grid& grid, Lanes lanes) {
-            constexpr int kFirstSum = 4;
             if (!grid.may_multiply()) grid.fail("a product starts without a fence on its sums");
-            const auto left = read_described(grid, lanes[0][0], word(lanes[0][2]) != 0,
-                                             grid.thread() / 32 % 4 * rows, rows, a);
-            const auto right =
-                read_described(grid, lanes[0][1], word(lanes[0][3]) != 0, 0, columns, b);
+            // The arguments are the two factors, whether those in memory are transposed, and the
+            // sums.
+            const size_t first_sum = held ? held->end_slot() + 2 : 4;
+            const auto left = held ? held->matrix(lanes, rows * depth)
+                                   : read_described(grid, lanes[0][0], word(lanes[0][2]) != 0,
+                                                    grid.thread() / 32 % 4 * rows, rows, a);
+            const auto right = read_described(grid, lanes[0][held ? held->end_slot() : 1],
+                                              word(lanes[0][first_sum - 1]) != 0, 0, columns, b);
             const int64_t* place = sums.data();
             for (uint64_t* lane : lanes) {
               for (size_t at = 0; at < elements.size(); ++at, ++place) {
                 const float* row = &left[*place / columns * depth];
                 const float sum =
                     std::inner_product(row, row + depth, &right[*place % columns * depth], 0.0F);
-                const uint32_t before = word(lane[kFirstSum + at]);
+                const uint32_t before = word(lane[first_sum + at]);
                 lane[at] = real ? std::bit_cast<uint32_t>(std::bit_cast<float>(before) + sum)
                                 : before + static_cast<int32_t>(sum);
               }
@@ -249,8 +253,19 @@ void wait_for_products(Grid& grid, Lanes lanes) {
   if (word(lanes[0][0]) == 0) grid.may_multiply() = false;
 }
 
+// Each warp of a group holds its rows as it would for an instruction of its own.
+Fragment left_in_registers(DType type) {
+  const Instruction& own = *std::ranges::find_if(all_instructions(), [&](const Instruction& row) {
+    return row.scope == Instruction::Scope::warp && row.multiplies(type, type);
+  });
+  return {type, 0,
+          places_of(own.left, pieces_of(own)[0].left, 32, Dim::row, Dim::depth, own.depth)};
+}
+
 // The row of the instruction table that is spelled so.
 Operation matrix_model(std::string_view name) {
+  const bool from_registers = name.ends_with(kFromRegisters);
+  if (from_registers) name.remove_suffix(kFromRegisters.size());
   constexpr std::array kFactors = {DType::f32, DType::f16, DType::bf16, DType::i8, DType::u8};
   constexpr int kMostColumns = 256;
   for (const Instruction& row : all_instructions()) {
@@ -259,8 +274,10 @@ Operation matrix_model(std::string_view name) {
         if (row.scope == Instruction::Scope::vector || !row.multiplies(a, b)) continue;
         for (int columns = 8; columns <= (row.in_groups() ? kMostColumns : 8); columns += 8) {
           if (spelling_of(row, a, b, columns) != name) continue;
-          return row.in_groups() ? multiply_in_groups(row, a, b, columns)
-                                 : multiply_matrices(row, a, b);
+          if (!row.in_groups()) return multiply_matrices(row, a, b);
+          return multiply_in_groups(
+              row, a, b, columns,
+              from_registers ? std::optional(left_in_registers(a)) : std::nullopt);
         }
       }
     }
@@ -272,6 +289,8 @@ Models all_models() {
   // Launches here never overlap, and registers have no limit.
   const Operation nothing{Scope::thread, [](Grid&, Lanes) {}};
   Models models = {
+      // It only pins registers.
+      {"", nothing},
       {"griddepcontrol.wait", nothing},
       {"griddepcontrol.launch_dependents", nothing},
       {"setmaxnreg.dec.sync.aligned.u32", {Scope::warp, nothing.run}},

@@ -6,6 +6,7 @@
 #include "compiler/lower/cuda_loads.h"
 #include "compiler/lower/cuda_multiply.h"
 #include "compiler/lower/cuda_pipeline.h"
+#include "compiler/lower/cuda_ring.h"
 #include "compiler/lower/long_sum.h"
 
 namespace opsmith::cuda {
@@ -26,7 +27,13 @@ class AttentionLauncher {
         sums_{site.definition, kernel(attention_.sums), site.target, site.blocks, site.threads},
         first_inner_(builder.levels(scores_.kernel, plan.scores.inner, "")),
         second_inner_(builder.levels(sums_.kernel, plan.sums.inner, "")),
-        step_{plan.step, builder.counter("step", plan.step.extent)} {
+        step_{plan.step, builder.counter("step", plan.step.extent)},
+        turn_{plan.step, builder.counter("turn", plan.step.extent)},
+        skips_(skips_keys(site.definition, attention_)),
+        first_step_(builder.counter("first", plan.step.extent + 1)),
+        end_step_(builder.counter("end", plan.step.extent + 1)),
+        first_(skips_ ? first_step_.value() : 0),
+        end_(skips_ ? end_step_.value() : plan.step.extent) {
     // A thread has the same queries in both products.
     for (size_t at = 0; at < sums_.threads.size(); ++at)
       sums_.threads[at].loop = plan.sums.threads[at];
@@ -40,12 +47,59 @@ class AttentionLauncher {
     score_point_ = scores_.point(concat(concat({step_}, scores_.threads), score_tile_));
   }
 
-  Block lower() {
+  Block lower() { return plan_.tiling.in_groups() ? lower_with_producers() : lower_alone(); }
+
+ private:
+  Block lower_alone() {
     const TileCopy queries(builder_, scores_, plan_.queries, "queries");
+    const TileCopy keys(builder_, scores_, plan_.keys, "keys");
+    const TileCopy values(builder_, sums_, plan_.values, "values");
     Block block = call(cuda_call::kAwaitInputs);
     append(block, queries.whole(0));
     const Block wait = queries.is_asynchronous() ? call(cuda_call::kWaitCopies, {}, {0}) : Block{};
     if (!wait.empty()) append(block, call(cuda_call::kCommitCopies));
+
+    append(block, start_sums());
+    const Pipeline pipeline(builder_, {&keys, &values}, plan_.tiling.stages - 1, first_, end_);
+    Block steps =
+        pipeline.fill(keys.is_asynchronous() || values.is_asynchronous() ? Block{} : wait);
+    append(steps, run_steps(queries, keys, values,
+                            [&](Block use) { return pipeline.step(step(), std::move(use)); }));
+    append(block, with_live_steps(std::move(steps)));
+    append(block, wait);
+    append(block, finish());
+    return block;
+  }
+
+  // Keys and values have a ring each, so that the next keys can land during a softmax.
+  Block lower_with_producers() {
+    const Counter producer = builder_.counter("producer", kGroup);
+    Builder producers = builder_.with_threads(producer);
+    const Index earlier = first_ * -1;
+    const TileCopy queries(producers, scores_, plan_.queries, "queries");
+    const TileCopy keys(producers, scores_, plan_.keys, "keys", earlier);
+    const TileCopy values(producers, sums_, plan_.values, "values", earlier);
+    const Ring once(builder_, producers, {&queries}, 0);
+    keys_ring_.emplace(builder_, producers, std::vector{&keys}, step(), earlier);
+    values_ring_.emplace(builder_, producers, std::vector{&values}, step(), earlier);
+
+    Block consume = start_sums();
+    append(consume, once.await());
+    append(consume, run_steps(queries, keys, values, std::identity()));
+    append(consume, finish());
+    Block fills = keys_ring_->fill();
+    append(fills, values_ring_->fill());
+    Block produce = once.fill();
+    append(produce, each_step(std::move(fills)));
+    const Rings rings = {&once, &*keys_ring_, &*values_ring_};
+    Block block = Ring::start(rings);
+    append(block, with_live_steps(
+                      Ring::in_roles(rings, producer, std::move(consume), std::move(produce))));
+    return block;
+  }
+
+  Block start_sums() {
+    Block block;
     for (int id = attention_.first; id <= attention_.sums; ++id) {
       const Kernel& own = kernel(id);
       if (attention_.part_of(id) != Part::per_row && id != attention_.sums) continue;
@@ -53,15 +107,10 @@ class AttentionLauncher {
       reduced_[id] = registers(name_of(own), DType::f32, tile);
       append(block, nest(tile, assign(reduced_[id], identity_of(own.reducer, DType::f32))));
     }
-    append(block, skips_keys(scores_.definition, attention_)
-                      ? run_live_steps(queries, wait)
-                      : run_steps(queries, wait, 0, plan_.step.extent));
-    append(block, wait);
-    append(block, finish());
     return block;
   }
 
- private:
+  Index step() const { return step_.counter.value(); }
   const Kernel& kernel(int id) const { return scores_.definition.kernels[id]; }
   const std::string& name_of(const Kernel& own) const {
     return scores_.definition.buffers[own.output].name;
@@ -151,6 +200,27 @@ class AttentionLauncher {
     return block;
   }
 
+  // A group's `products` wait for the ring's tile, and end before they release it. They use the
+  // registers `used`.
+  Block when_filled(const std::optional<Ring>& ring, Block products,
+                    const std::vector<Address>& used) const {
+    if (!ring) return products;
+    Block pins;
+    for (const Address& address : used) {
+      const TensorType& type = builder_.program().buffers[address.buffer].type;
+      append(pins,
+             call(cuda_call::kPinRegisters,
+                  {{address.buffer, std::vector<Index>(type.shape.size())}}, {type.bytes() / 4}));
+    }
+    Block block = ring->await();
+    append(block, pins);
+    append(block, std::move(products));
+    append(block, call(cuda_call::kWaitProducts, {}, {0}));
+    append(block, pins);
+    append(block, ring->release(step()));
+    return block;
+  }
+
   Block add_values(const TileCopy& values) {
     const Expr& operand = plan_.weights.value;
     const Expr weight = term_at(operand, query_ + 2, constant(operand->type, 0));
@@ -162,7 +232,9 @@ class AttentionLauncher {
     if (plan_.tiling.instruction) {
       const Address held = registers("factors", operand->type, score_tile_);
       Block block = each_score(held, weight);
-      append(block, multiply_from_registers(builder_, products, held.buffer));
+      append(block,
+             when_filled(values_ring_, multiply_from_registers(builder_, products, held.buffer),
+                         {products.sums, held}));
       return block;
     }
     const SharedTile weights(builder_, plan_.weights, "weights");
@@ -175,16 +247,20 @@ class AttentionLauncher {
     return block;
   }
 
-  // `wait` completes the copy of the queries.
-  Block run_steps(const TileCopy& queries, const Block& wait, const Index& first,
-                  const Index& end) {
-    const TileCopy keys(builder_, scores_, plan_.keys, "keys");
-    const TileCopy values(builder_, sums_, plan_.values, "values");
-    const Level turn{plan_.step, builder_.counter("turn", plan_.step.extent)};
+  Block each_step(Block body) const {
+    For loop{turn_.counter.id, plan_.step.extent, For::Kind::serial,
+             let(step_.counter, first_ + turn_.counter.value(), std::move(body))};
+    if (!end_.is_constant()) loop.limit = end_ - first_;
+    return {{std::move(loop)}};
+  }
+
+  // `with_copies` makes a step of what uses its tiles.
+  Block run_steps(const TileCopy& queries, const TileCopy& keys, const TileCopy& values,
+                  const std::function<Block(Block)>& with_copies) {
     // The rows' totals take a term a step, and are banked with the sums.
     const int64_t additions =
         plan_.step.stride / (plan_.tiling.instruction ? plan_.tiling.instruction->depth : 1);
-    LongSums long_sums(builder_, sums_.kernel, {turn},
+    LongSums long_sums(builder_, sums_.kernel, {turn_},
                        std::max(additions, kLongestRunOfProducts / kLongestRun));
     std::vector<Totals> rescaled;
     for (const auto& [id, address] : reduced_) {
@@ -197,27 +273,16 @@ class AttentionLauncher {
 
     const Address products = registers("products", DType::f32, score_tile_);
     Block use = nest(score_tile_, assign(products, constant(DType::f32, 0)));
-    append(
-        use,
-        multiply(
-            builder_,
-            {{&queries, &keys}, scores_.threads, first_inner_, step_.counter.value(), products}));
+    const StepProducts scores{{&queries, &keys}, scores_.threads, first_inner_, step(), products};
+    append(use, when_filled(keys_ring_, multiply(builder_, scores), {products}));
     append(use, weigh(products, rescaled));
     append(use, add_values(values));
-
-    const Pipeline pipeline(builder_, {&keys, &values}, plan_.tiling.stages - 1, first, end);
-    For loop{turn.counter.id, turn.counter.extent, For::Kind::serial,
-             let(step_.counter, first + turn.counter.value(),
-                 pipeline.step(step_.counter.value(), std::move(use)))};
-    if (!end.is_constant()) loop.limit = end - first;
-    Block block =
-        pipeline.fill(keys.is_asynchronous() || values.is_asynchronous() ? Block{} : wait);
-    append(block, long_sums.around({{std::move(loop)}}));
-    return block;
+    return long_sums.around(each_step(with_copies(std::move(use))));
   }
 
   // Each warp finds the first and the last step in which any of the block's queries has a live key.
-  Block run_live_steps(const TileCopy& queries, const Block& wait) {
+  Block with_live_steps(Block body) {
+    if (!skips_) return body;
     const LiveRange& live = *sums_.kernel.live;
     const int64_t keys = scores_.kernel.axes[query_ + 1].extent;
     const Counter round = builder_.counter("round", ceil_div(plan_.queries.span(), kWarp));
@@ -240,11 +305,8 @@ class AttentionLauncher {
     const Expr first_step = extreme(live.begin, Reducer::min, keys) / stride;
     const Expr end_step =
         (extreme(live.end, Reducer::max, 0) + index(plan_.step.stride - 1)) / stride;
-    const Counter first = builder_.counter("first", plan_.step.extent + 1);
-    const Counter end = builder_.counter("end", plan_.step.extent + 1);
-    Block steps = {
-        {Let{end.id, 0, run_steps(queries, wait, first.value(), end.value()), end_step}}};
-    block.push_back({Let{first.id, 0, std::move(steps), first_step}});
+    Block steps = {{Let{end_step_.id, 0, std::move(body), end_step}}};
+    block.push_back({Let{first_step_.id, 0, std::move(steps), first_step}});
     return block;
   }
 
@@ -289,6 +351,16 @@ class AttentionLauncher {
   Levels first_inner_;
   Levels second_inner_;
   Level step_;
+  // The block runs the steps in [first_, end_), which `turn_` counts from 0. If it skips keys,
+  // those two are variables.
+  Level turn_;
+  bool skips_;
+  Counter first_step_;
+  Counter end_step_;
+  Index first_;
+  Index end_;
+  std::optional<Ring> keys_ring_;
+  std::optional<Ring> values_ring_;
   // The loops over a thread's scores, its sums, and the queries of either.
   Levels score_tile_;
   Levels sum_tile_;

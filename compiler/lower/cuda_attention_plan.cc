@@ -17,6 +17,8 @@ using Part = Attention::Part;
 
 // The elements of a tile's row that a plain thread reads at once.
 constexpr int64_t kRun = 4;
+// The most columns that a group multiplies at once.
+constexpr int64_t kWidestProduct = 256;
 // These bound the size of the code.
 constexpr int64_t kMostInATile = 64;
 constexpr int64_t kDeepestProduct = 1024;
@@ -195,7 +197,8 @@ void lay_out_tiles(const Definition& definition, AttentionPlan& plan) {
               .depth_axis = query + 2,
               .step = step,
               .slots = std::min(plan.tiling.stages, step.extent),
-              .instruction = plan.tiling.instruction};
+              .instruction = plan.tiling.instruction,
+              .has_producers = plan.tiling.in_groups()};
     // Threads read the values for 32-bit instructions, in either direction.
     const bool is_value = id == attention.sums && axis != query;
     tile.along_reduction =
@@ -236,11 +239,18 @@ bool skips_keys(const Definition& definition, const Attention& attention) {
 }
 
 const Instruction* instruction_for(const Definition& definition, const Attention& attention,
-                                   const Target& target) {
-  const auto of = [&](int id) {
-    return instruction_for(definition.kernels[id], target, Instruction::Scope::warp);
-  };
-  return of(attention.first) == of(attention.sums) ? of(attention.sums) : nullptr;
+                                   const Target& target, Instruction::Scope scope) {
+  const auto of = [&](int id) { return instruction_for(definition.kernels[id], target, scope); };
+  const Instruction* instruction = of(attention.sums);
+  // Only 16-bit weights lie in the registers where a group wants them.
+  const bool is_wide = byte_size(operands_of(definition.kernels[attention.sums])[0]->type) != 2;
+  return instruction == of(attention.first) && !(scope == Instruction::Scope::group && is_wide)
+             ? instruction
+             : nullptr;
+}
+
+int64_t AttentionPlan::block_threads() const {
+  return iterations_of(scores.threads) + (tiling.in_groups() ? kGroup : 0);
 }
 
 std::vector<KernelSchedule> AttentionPlan::schedules() const {
@@ -260,6 +270,7 @@ std::vector<KernelSchedule> AttentionPlan::schedules() const {
       continue;
     }
     if (tiling.instruction) own.instruction = tiling.instruction->name;
+    own.prefetch = tiling.in_groups();
     own.stages = {
         {is_late ? attention.values_operand : attention.keys_operand, outside + 1, buffers}};
     if (!is_late) own.stages.push_back({1 - attention.keys_operand, outside});
@@ -272,7 +283,8 @@ AttentionPlan plan_attention(const Definition& definition, const Attention& atte
   const std::vector<Axis>& axes = definition.kernels[attention.first].axes;
   const int query = attention.query;
   const int64_t depth = axes[query + 2].extent;
-  const int64_t columns = definition.kernels[attention.sums].axes[query + 1].extent;
+  const int64_t columns = round_up(definition.kernels[attention.sums].axes[query + 1].extent,
+                                   tiling.in_groups() ? kPanel : 1);
   const Instruction* instruction = tiling.instruction;
   const int64_t keys = tiling.tile_n * (instruction ? instruction->columns : tiling.sharers);
   AttentionPlan plan{attention, tiling};
@@ -303,12 +315,16 @@ void check_fits(const AttentionPlan& plan, const Target& target) {
   require(threads % kWarp == 0 && kWarp % tiling.sharers == 0 &&
               plan.scores.threads.back().extent == tiling.sharers,
           "whole warps must share the queries");
-  require_threads(threads, iterations_of(without_axis(plan.scores.inner, query + 2)) +
-                               iterations_of(without_axis(plan.sums.inner, query + 2)));
+  require(!tiling.in_groups() || (tiling.workers <= 2 && plan.step.stride % kPanel == 0 &&
+                                  std::max(plan.step.stride, plan.values.span()) <= kWidestProduct),
+          "producers serve one or two groups, which take one to four panels of keys and of values");
+  require_threads(plan.block_threads(),
+                  iterations_of(without_axis(plan.scores.inner, query + 2)) +
+                      iterations_of(without_axis(plan.sums.inner, query + 2)));
   int64_t bytes = instruction ? 0 : shared_bytes_of(plan.weights.type());
   for (const Tile* tile : {&plan.queries, &plan.keys, &plan.values}) {
     require_copyable(*tile, threads);
-    bytes += shared_bytes_of(tile->type());
+    bytes += shared_bytes_of(tile->type()) + (tiling.in_groups() ? barrier_bytes(tile->slots) : 0);
   }
   require_at_most(bytes, target.shared_bytes_per_block, "bytes of shared memory");
 }
@@ -321,12 +337,17 @@ AttentionPlan read_attention(const Definition& definition, int first,
   constexpr const char* kReason = "the loops are not those of attention";
   const KernelSchedule& scores = schedules[0];
   const size_t own = attention->query + 2;
-  require(scores.loops.size() >= own + 6 && !scores.stages.empty(), kReason);
+  // A group's threads have one more loop, over its warps.
+  const size_t warps = scores.prefetch ? 1 : 0;
+  require(scores.loops.size() >= own + warps + 6 && !scores.stages.empty(), kReason);
   const auto extent = [&](size_t at) { return scores.loops[own + at].extent; };
+  const Instruction::Scope scope =
+      scores.prefetch ? Instruction::Scope::group : Instruction::Scope::warp;
   const Instruction* instruction =
-      scores.instruction.empty() ? nullptr : instruction_for(definition, *attention, target);
-  const AttentionTiling tiling{instruction, extent(0), extent(instruction ? 2 : 1),
-                               extent(4),   extent(5), scores.stages[0].buffers};
+      scores.instruction.empty() ? nullptr : instruction_for(definition, *attention, target, scope);
+  const AttentionTiling tiling{
+      instruction,       extent(0),         extent(instruction ? warps + 2 : 1),
+      extent(warps + 4), extent(warps + 5), scores.stages[0].buffers};
   require_at_most(std::max({tiling.workers, tiling.sharers, tiling.tile_m, tiling.tile_n}),
                   kMostInATile, "steps in a loop");
   require(tiling.stages >= 2 && tiling.stages <= 8, "keys and values take 2 to 8 buffers");

@@ -46,7 +46,8 @@ bool is_needed_outside(const Definition& definition, const Attention& attention,
 // Whether the run may leave out the keys that the sums' LiveRange does.
 bool skips_keys(const Definition& definition, const Attention& attention);
 
-// A worker is a warp if there is an instruction, and otherwise `sharers` threads.
+// A worker is the warp or the group that runs the instruction, and otherwise `sharers` threads.
+// Groups have producers.
 struct AttentionTiling {
   const Instruction* instruction = nullptr;
   int64_t workers = 1;
@@ -56,11 +57,13 @@ struct AttentionTiling {
   int64_t tile_m = 1;
   int64_t tile_n = 1;
   int64_t stages = 2;
+
+  bool in_groups() const { return instruction && instruction->in_groups(); }
 };
 
 // The instruction that suits both products, or null.
 const Instruction* instruction_for(const Definition& definition, const Attention& attention,
-                                   const Target& target);
+                                   const Target& target, Instruction::Scope scope);
 
 struct AttentionPlan {
   Attention attention;
@@ -74,6 +77,7 @@ struct AttentionPlan {
   // Without an instruction, the weights pass through shared memory too.
   Tile queries, keys, weights, values;
 
+  int64_t block_threads() const;
   // The only ones that give this plan, but for `fused`.
   std::vector<KernelSchedule> schedules() const;
 };

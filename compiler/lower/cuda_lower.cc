@@ -64,8 +64,10 @@ void add_routine(const Definition& definition, std::span<const ConditionalKernel
 void add_attention(const Definition& definition, const AttentionPlan& plan, const Target& target,
                    Program& program) {
   Routine routine{.items = iterations_of(plan.blocks),
-                  .block_threads = static_cast<int>(iterations_of(plan.scores.threads))};
+                  .block_threads = static_cast<int>(plan.block_threads()),
+                  .exact_generation = plan.tiling.in_groups()};
   Builder builder(program, routine);
+  builder.start_kernel(iterations_of(plan.scores.threads));
   const Kernel& scores = definition.kernels[plan.attention.first];
   const Site site{definition, scores, target, builder.levels(scores, plan.blocks, "_block"),
                   builder.levels(scores, plan.scores.threads, "_thread")};

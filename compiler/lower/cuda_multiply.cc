@@ -92,16 +92,23 @@ Block multiply_in_threads(Builder& builder, const StepProducts& products) {
   return nest({products.inner[0]}, std::move(block));
 }
 
-Block multiply_in_groups(const StepProducts& products) {
+// `held` stands in for a left tile.
+Block multiply_in_groups(const StepProducts& products, const Address& held = {}) {
   const Levels& inner = products.inner;
   const Levels each = {inner[0], inner[1]};
   const Levels place = concat(first_lane(products), each);
+  const auto& [left, right] = products.tiles;
   std::vector<Address> addresses = {{products.sums.buffer, {inner[1].counter.value(), 0, 0, 0}}};
   std::vector<int64_t> immediates = {
-      static_cast<int64_t>(products.tiles[0]->tile().value->type),
-      static_cast<int64_t>(products.tiles[1]->tile().value->type),
-      products.tiles[1]->tile().instruction->columns * inner[2].counter.extent};
+      static_cast<int64_t>((left ? left : right)->tile().value->type),
+      static_cast<int64_t>(right->tile().value->type),
+      right->tile().instruction->columns * inner[2].counter.extent};
   for (const SharedTile* shared : products.tiles) {
+    if (!shared) {
+      addresses.push_back(held);
+      immediates.push_back(0);
+      continue;
+    }
     const Tile& tile = shared->tile();
     addresses.push_back(shared->at(products.step, offset_along(place, tile.axis),
                                    offset_along(place, tile.depth_axis)));
@@ -109,7 +116,9 @@ Block multiply_in_groups(const StepProducts& products) {
         tile.along_reduction ? 0 : tile.rows * tile.pitch * byte_size(tile.value->type));
   }
   Block block = call(cuda_call::kBeginProducts);
-  append(block, nest(each, call(cuda_call::kMultiplyInGroups, addresses, immediates)));
+  append(block,
+         nest(each, call(left ? cuda_call::kMultiplyInGroups : cuda_call::kMultiplyFromRegisters,
+                         addresses, immediates)));
   append(block, call(cuda_call::kCommitProducts));
   return block;
 }
@@ -137,9 +146,10 @@ Block multiply_from_registers(Builder& builder, const StepProducts& products, in
   Block loads;
   if (byte_size(type) == 2) {
     // Two neighbouring fragments of sums are one of left factors.
+    const Address held{left, {down, pass * 2, 0, 0}};
+    if (instruction.in_groups()) return multiply_in_groups(products, held);
     const Address right = load_fragments(builder, products, 1, loads);
-    return multiply_fragments(products, type, {left, {down, pass * 2, 0, 0}}, right,
-                              std::move(loads));
+    return multiply_fragments(products, type, held, right, std::move(loads));
   }
   // A lane has other columns of the sums than the depths that it needs. The order of a sum is free,
   // so the right factors are read in the order that the lanes have.

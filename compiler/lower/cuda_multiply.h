@@ -17,8 +17,8 @@ struct StepProducts {
 // With the instruction of the tiles, if they have one. A group's products only start.
 Block multiply(Builder& builder, const StepProducts& products);
 
-// The same for a warp, without a left tile. Its left factors are in the registers `left`, laid out
-// as the sums of a product whose columns are this one's depth.
+// The same for a warp or a group, without a left tile. Its left factors are in the registers
+// `left`, laid out as the sums of a product whose columns are this one's depth.
 Block multiply_from_registers(Builder& builder, const StepProducts& products, int left);
 
 }  // namespace opsmith::cuda

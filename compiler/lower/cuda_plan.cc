@@ -111,8 +111,9 @@ void check_fragments(const KernelPlan& plan) {
           kReason);
   require_at_most(inner[0].extent * inner[1].extent * inner[2].extent, 512,
                   "unrolled matrix instructions");
-  require(!staging.in_groups() || (inner[2].extent % 8 == 0 && inner[2].extent <= 32 &&
-                                   inner[0].extent == 4 && staging.lead() >= 1),
+  require(!staging.in_groups() ||
+              ((inner[2].extent % 8 == 0 || is_power_of_two(inner[2].extent)) &&
+               inner[2].extent <= 32 && inner[0].extent == 4 && staging.lead() >= 1),
           kReason);
 }
 
@@ -162,17 +163,22 @@ void plan_staging(const Definition& definition, const Kernel& kernel,
           "producers serve one or two groups of warps, which do not share sums");
   const int64_t turns = staging.step.extent * (has_producers ? iterations_of(plan.rounds) : 1);
   int64_t operand_bytes = 0;
+  // The instruction's rows may be the second operand's.
+  const bool swaps = has_producers && plan.inner.size() > 1 && plan.inner[1].axis == tiled[1];
   for (int i : {0, 1}) {
-    Tile& tile = staging.tiles[i] = {.value = operands[i],
-                                     .axis = tiled[i],
-                                     .depth_axis = staging.step.axis,
-                                     .step = staging.step,
-                                     .slots = std::min(staging.buffers, turns),
-                                     .packed = plan.packed[i],
-                                     .instruction = staging.instruction,
-                                     .has_producers = has_producers};
-    tile.along_reduction = lies_along_reduction(definition, kernel, tile);
-    tile.lay_out(tile_extent(enclosed, tile.axis), tile_extent(enclosed, tile.depth_axis));
+    Tile& tile = staging.tiles[swaps ? 1 - i : i] = {.value = operands[i],
+                                                     .axis = tiled[i],
+                                                     .depth_axis = staging.step.axis,
+                                                     .step = staging.step,
+                                                     .slots = std::min(staging.buffers, turns),
+                                                     .packed = plan.packed[i],
+                                                     .instruction = staging.instruction,
+                                                     .has_producers = has_producers};
+    const int64_t span = tile_extent(enclosed, tile.axis);
+    // Groups transpose only whole panels.
+    tile.along_reduction =
+        lies_along_reduction(definition, kernel, tile) || (tile.swizzled() && span < kPanel);
+    tile.lay_out(span, tile_extent(enclosed, tile.depth_axis));
     operand_bytes += shared_bytes_of(tile.type());
     require_copyable(tile, iterations_of(plan.threads));
   }
@@ -187,7 +193,7 @@ void plan_staging(const Definition& definition, const Kernel& kernel,
   staging.result_pitch = (ceil_div(staging.tiles[1].span(), unit) | 1) * unit;
   const Shape results = {plan.sharers, staging.tiles[0].span(), staging.result_pitch};
   plan.shared_bytes = has_producers
-                          ? operand_bytes + shared_bytes_of({DType::i64, {2, staging.buffers}})
+                          ? operand_bytes + barrier_bytes(staging.buffers)
                           : std::max(operand_bytes, shared_bytes_of({kernel.body->type, results}));
 }
 
@@ -251,6 +257,8 @@ bool lies_along_reduction(const Definition& definition, const Kernel& kernel, co
 }
 
 int64_t shared_bytes_of(const TensorType& type) { return round_up(type.bytes(), 128); }
+
+int64_t barrier_bytes(int64_t slots) { return shared_bytes_of({DType::i64, {2, slots}}); }
 
 WorkerLoops fragment_loops(const Instruction& instruction, std::array<int, 3> axes,
                            std::array<int64_t, 3> counts) {

@@ -18,6 +18,8 @@ constexpr int64_t kWarp = 32;
 constexpr int64_t kGroup = 4 * kWarp;
 // The widest load, store or copy.
 constexpr int64_t kVectorBytes = 16;
+// The 16-bit elements in a row of a swizzled tile.
+constexpr int64_t kPanel = 64;
 
 // One operand's tile in shared memory: `rows` of `columns` elements, `pitch` apart. For groups of
 // warps it is instead cut into panels of `pitch` columns, in whose rows the 16-byte chunks are
@@ -58,6 +60,8 @@ bool stays_narrow(const Definition& definition, const Kernel& kernel, const Expr
 bool lies_along_reduction(const Definition& definition, const Kernel& kernel, const Tile& tile);
 // The shared memory that a buffer takes.
 int64_t shared_bytes_of(const TensorType& type);
+// The same for the phase barriers of so many slots.
+int64_t barrier_bytes(int64_t slots);
 
 // A sum of products whose operands pass through shared memory.
 struct Staging {

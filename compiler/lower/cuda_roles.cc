@@ -1,6 +1,4 @@
-// A staged product whose warps have roles. A group of producers copies the tiles, and the kernel's
-// own threads consume them. Each slot has two phase barriers, `full` and `empty`, so nobody waits
-// for the whole block, and the producers run on into the next round during an epilogue.
+// A staged product with producers, which run on into the next round during an epilogue.
 
 #include <algorithm>
 
@@ -8,17 +6,11 @@
 #include "compiler/ir/operands.h"
 #include "compiler/lower/cuda_loads.h"
 #include "compiler/lower/cuda_multiply.h"
+#include "compiler/lower/cuda_ring.h"
 
 namespace opsmith::cuda {
 namespace {
 
-// A thread's registers where there are two groups of consumers. All three start with 168.
-struct Registers {
-  int64_t producer;
-  int64_t consumer;
-};
-constexpr Registers kWithBoxes = {40, 232};
-constexpr Registers kWithThreads = {120, 192};
 // How many pairs of results a thread has in flight.
 constexpr size_t kResultsAtOnce = 8;
 
@@ -36,91 +28,20 @@ class Roles {
         earlier_(flatten(values_of(rounds_), extents_of(rounds_)) * step_.extent),
         copies_{TileCopy(producers_, launch, staging_.tiles[0], "left", earlier_),
                 TileCopy(producers_, launch, staging_.tiles[1], "right", earlier_)},
-        slots_(staging_.tiles[0].slots),
-        // These follow the tiles, which need the start's alignment.
-        barriers_(builder.buffer("barriers", Role::local, {DType::i64, {2, slots_}}, kTilePhase)) {
-    for (const TileCopy& copy : copies_) {
-      Block boxes = copy.in_boxes(step_.value(), full(step_.value()));
-      box_bytes_ += boxes.empty() ? Size() : copy.tile().type().bytes() / slots_;
-      append(copy.is_asynchronous() ? started_ : stored_,
-             boxes.empty() ? copy.whole(step_.value()) : Block{});
-      append(boxes_, std::move(boxes));
-    }
-  }
+        ring_(builder, producers_, {&copies_[0], &copies_[1]}, step_.value(), earlier_) {}
 
   Block lower() {
-    const int64_t consumers = builder_.threads();
-    const Index thread = Index::variable(Routine::kThread, consumers + kGroup);
-    If roles{{{thread, consumers}},
-             let_digits(launch_.threads, builder_.thread(), nest(rounds_, consume())),
-             let(producer_, thread - consumers, produce())};
-    if (consumers > kGroup) {
-      const Registers registers = threads_copy() ? kWithThreads : kWithBoxes;
-      roles.body.insert(roles.body.begin(),
-                        call(cuda_call::kTakeRegisters, {}, {registers.consumer})[0]);
-      roles.otherwise.insert(roles.otherwise.begin(),
-                             call(cuda_call::kGiveRegisters, {}, {registers.producer})[0]);
-    }
-    Block block = only_if({{thread, 1}}, start_barriers());
-    append(block, call(cuda_call::kBarrier));
-    append(block, call(cuda_call::kAwaitInputs));
-    block.push_back({std::move(roles)});
+    Block block = Ring::start({&ring_});
+    append(block,
+           Ring::in_roles({&ring_}, producer_,
+                          let_digits(launch_.threads, builder_.thread(), nest(rounds_, consume())),
+                          nest(rounds_, repeat(step_, For::Kind::serial, ring_.fill()))));
     return block;
   }
 
  private:
-  bool threads_copy() const { return !started_.empty() || !stored_.empty(); }
-  Address full(const Index& step) const { return {barriers_, {0, (earlier_ + step) % slots_}}; }
-  Address empty(const Index& step) const { return {barriers_, {1, (earlier_ + step) % slots_}}; }
-
-  // A slot's barriers go through one phase each time that it is used.
-  Block await(const Address& barrier, int64_t uses_ago) const {
-    const Index use = (earlier_ + step_.value()) / slots_;
-    return call(cuda_call::kAwaitPhase, {barrier}, {}, {{(use + uses_ago) % 2, 1}});
-  }
-
-  Block start_barriers() const {
-    const int64_t producing =
-        (boxes_.empty() ? 0 : 1) + (started_.empty() ? 0 : kGroup) + (stored_.empty() ? 0 : kGroup);
-    const Counter slot = builder_.counter("slot", slots_);
-    Block each = call(cuda_call::kStartPhases, {{barriers_, {0, slot.value()}}}, {producing});
-    append(each, call(cuda_call::kStartPhases, {{barriers_, {1, slot.value()}}},
-                      {builder_.threads() / kWarp}));
-    Block block = repeat(slot, For::Kind::unroll, std::move(each));
-    if (!boxes_.empty()) append(block, call(cuda_call::kPublishTiles));
-    return block;
-  }
-
-  Block produce() const {
-    const Address filled = full(step_.value());
-    const Bound is_first{producer_.value(), 1};
-    Block step = await(empty(step_.value()), 1);
-    if (!boxes_.empty()) {
-      Block first = call(cuda_call::kArriveExpecting, {filled}, {box_bytes_});
-      append(first, boxes_);
-      append(step, threads_copy() ? only_if({is_first}, std::move(first)) : std::move(first));
-    }
-    if (!started_.empty()) {
-      append(step, started_);
-      append(step, call(cuda_call::kArriveAfterCopies, {filled}));
-    }
-    if (!stored_.empty()) {
-      append(step, stored_);
-      append(step, call(cuda_call::kPublishTiles));
-      append(step, call(cuda_call::kArrive, {filled}));
-    }
-    Block block = nest(rounds_, repeat(step_, For::Kind::serial, std::move(step)));
-    if (!started_.empty()) {
-      // A thread outlasts its copies.
-      append(block, call(cuda_call::kCommitCopies));
-      append(block, call(cuda_call::kWaitCopies, {}, {0}));
-    }
-    return threads_copy() ? block : only_if({is_first}, std::move(block));
-  }
-
   Block release(const Index& step) const {
-    return only_if({{builder_.thread() % kWarp, 1}, {step, step_.extent}},
-                   call(cuda_call::kArrive, {empty(step)}));
+    return only_if({{step, step_.extent}}, ring_.release(step));
   }
 
   // One round. A step's products run on during the next, which then frees their slot.
@@ -131,9 +52,7 @@ class Roles {
     const Address sums{
         builder_.buffer("sums", Role::registers, {kernel_.body->type, extents_of(tile)}),
         values_of(tile)};
-    Block step = await(full(step_.value()), 0);
-    // The thread that started such a copy has moved on before it lands.
-    if (!started_.empty()) append(step, call(cuda_call::kPublishTiles));
+    Block step = ring_.await();
     append(step,
            multiply(builder_,
                     {{&copies_[0], &copies_[1]}, launch_.threads, inner, step_.value(), sums}));
@@ -185,13 +104,7 @@ class Roles {
   // The steps of the rounds before this one.
   Index earlier_;
   std::array<TileCopy, 2> copies_;
-  int64_t slots_;
-  int barriers_;
-  // A step's copies: by the copy engine, started by threads, and stored by threads.
-  Block boxes_;
-  Block started_;
-  Block stored_;
-  int64_t box_bytes_ = 0;
+  Ring ring_;
 };
 
 }  // namespace

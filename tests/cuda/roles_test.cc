@@ -21,11 +21,13 @@ Device small_hopper() {
   return device;
 }
 
-Program with_producers(const std::string& text, const Target& target) {
+Program with_producers(const std::string& text, const Target& target,
+                       const std::string& space = "direct") {
   const Definition definition = parse_task(text).definition;
   const std::vector<Space> spaces = spaces_for(definition, target);
-  const Space& direct = *std::ranges::find(spaces, "direct", &Space::name);
-  return lower(definition, direct.candidate(kProducers).schedule, target);
+  return lower(definition,
+               std::ranges::find(spaces, space, &Space::name)->candidate(kProducers).schedule,
+               target);
 }
 
 struct Form {
@@ -33,6 +35,7 @@ struct Form {
   const char* task;
   // The operands that the copy engine takes.
   size_t maps;
+  const char* space = "direct";
 };
 void PrintTo(const Form& form, std::ostream* out) { *out << form.name; }
 
@@ -49,16 +52,28 @@ const Form kForms[] = {
     {"four_bit_weights",
      "matmul(f16[70,256], dequantize(const i4[256,72], const f16[8,72], axis=0, block_size=32))",
      1},
+    {"few_rows",
+     "matmul(f16[11,288], dequantize(const i4[288,136], const f16[9,136], axis=0, block_size=32))",
+     1},
+    {"one_row",
+     "matmul(bf16[1,256], transpose(dequantize(const u4[70,256], const bf16[70,4], const u4[70,4], "
+     "block_size=64)))",
+     0},
+    {"attention", "attention(f16[1,2,70,40], f16[1,2,201,40], f16[1,2,201,24])", 3, "attention"},
+    {"causal_attention",
+     "attention(bf16[1,1,200,72], bf16[1,1,200,72], bf16[1,1,200,72], causal=1)", 3, "attention"},
+    {"odd_attention", "attention(f16[1,2,37,21], f16[1,1,150,21], f16[1,1,150,11], f16[37,150])", 0,
+     "attention"},
 };
 
 class Producers : public testing::TestWithParam<Form> {};
 
 TEST_P(Producers, AgreeWithTheReference) {
   const Device device = small_hopper();
-  const Program program = with_producers(GetParam().task, device.target);
+  const Program program = with_producers(GetParam().task, device.target, GetParam().space);
   const Routine& product = *std::ranges::find(program.routines, true, &Routine::exact_generation);
   EXPECT_EQ(tensor_maps_of(product, program.buffers).value().size(), GetParam().maps);
-  expect_right({"", GetParam().task, "direct", 3, kProducers}, device.target, device);
+  expect_right({"", GetParam().task, GetParam().space, 3, kProducers}, device.target, device);
 }
 INSTANTIATE_TEST_SUITE_P(Cuda, Producers, testing::ValuesIn(kForms),
                          testing::PrintToStringParamName());
@@ -99,6 +114,28 @@ TEST_F(Ptxas, KeepsProducersAndConsumersInTheirRegisters) {
     EXPECT_THAT(report, Not(ContainsRegex("serialized|ignored|[1-9][0-9]* bytes (spill|stack)")));
     // With fewer at the start, the consumers would wait for their registers for ever.
     EXPECT_THAT(report, HasSubstr("Used 168 registers"));
+  }
+}
+
+TEST_F(Ptxas, KeepsAttentionAndFewRowsAsynchronous) {
+  const Target target = parse_target("cuda:sm_90");
+  for (const auto& [task, space] :
+       {std::pair{"attention(f16[4,16,2048,128], f16[4,16,2048,128], f16[4,16,2048,128])",
+                  "attention"},
+        {"attention(bf16[4,16,1500,64], bf16[4,16,1500,64], bf16[4,16,1500,64], causal=1)",
+         "attention"},
+        {"matmul(f16[16,4096], dequantize(const i4[4096,4096], const f16[32,4096], axis=0, "
+         "block_size=128))",
+         "direct"}}) {
+    SCOPED_TRACE(task);
+    const Program program = with_producers(task, target, space);
+    const std::string ptx = generate_code({&program, 1}, target, CodeFormat::assembly);
+    EXPECT_THAT(ptx, HasSubstr("cp.async.bulk.tensor"));
+    EXPECT_THAT(ptx, HasSubstr("wgmma.mma_async"));
+    const std::string report = assemble(ptx, "-v -arch=sm_90a");
+    EXPECT_THAT(report, Not(ContainsRegex("serialized|ignored|[1-9][0-9]* bytes (spill|stack)")));
+    if (ptx.find("setmaxnreg") != std::string::npos)
+      EXPECT_THAT(report, HasSubstr("Used 168 registers"));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "tuner/nest.h"
+#include "schedules/nest.h"
 
 #include <algorithm>
 #include <cmath>

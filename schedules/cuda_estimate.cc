@@ -1,12 +1,14 @@
-#include "tuner/cuda_estimate.h"
+#include "schedules/cuda_estimate.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/algorithms/algorithm.h"
 #include "compiler/ir/costs.h"
 #include "compiler/ir/instruction.h"
 #include "compiler/ir/operands.h"
 #include "compiler/lower/cuda_plan.h"
+#include "compiler/lower/dependences.h"
 
 namespace opsmith {
 namespace {
@@ -152,6 +154,22 @@ double estimate_cuda_cycles(const Nest& nest, const Target& target) {
   // Kernels in one launch pay for it once.
   const double start = nest.schedule().inside > 0 ? 0 : costs.launch + waves * costs.latency / 2;
   return start + std::hypot(busy, waves * block.latency());
+}
+
+double estimate_cuda_cycles(const Definition& definition, const Schedule& schedule,
+                            const Target& target) {
+  Definition applied = apply_algorithms(definition, schedule);
+  double cycles = 0;
+  for (const Nest& nest : Nest::all_of(applied, schedule, Backend::cuda))
+    cycles += estimate_cuda_cycles(nest, target);
+  for (const AlgorithmStep& step : schedule.algorithms) {
+    const auto safeguards_of = algorithm_of(step).safeguards;
+    if (!safeguards_of) continue;
+    for (const Safeguard& safeguard : safeguards_of(applied, definition, step.parameters, target)) {
+      if (!runs_at_load(applied, safeguard.kernels[0].kernel)) cycles += target.gpu_costs->launch;
+    }
+  }
+  return cycles;
 }
 
 }  // namespace opsmith
