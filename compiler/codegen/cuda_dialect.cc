@@ -318,7 +318,9 @@ class CudaDialect : public Dialect {
     buffers_ = &buffers;
     maps_ = tensor_maps_of(routine, buffers).value();
     llvm::Type* pointer = builder.getPtrTy(kGlobalSpace);
-    const size_t pointers = std::min<size_t>(routine.parameters.size(), cuda_call::kMostParameters);
+    // A dimension's value has a pointer's form.
+    const size_t all = routine.parameters.size() + routine.dimensions.size();
+    const size_t pointers = std::min<size_t>(all, cuda_call::kMostParameters);
     std::vector<llvm::Type*> types(pointers, pointer);
     types.resize(pointers + maps_.size(), builder.getPtrTy());
     llvm::Function* function =
@@ -335,7 +337,7 @@ class CudaDialect : public Dialect {
                 .item = call(builder, intrinsic::nvvm_read_ptx_sreg_ctaid_x),
                 .thread = call(builder, intrinsic::nvvm_read_ptx_sreg_tid_x)};
     for (size_t at = 0; at < pointers; ++at) entry.parameters.push_back(function->getArg(at));
-    const size_t tabled = routine.parameters.size() - pointers;
+    const size_t tabled = all - pointers;
     if (tabled > 0 && target_.compute_capability >= 90) await_inputs(builder);
     for (size_t index = 0; index < tabled; ++index) {
       entry.parameters.push_back(builder.CreateLoad(

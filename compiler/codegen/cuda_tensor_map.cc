@@ -21,6 +21,7 @@ std::optional<TensorMap> tensor_map_of(const Call& copy, const std::vector<Buffe
   const int64_t rows = copy.immediates[3];
   const int64_t bytes = byte_size(type.dtype);
   const Index position = flatten(from.indices, type.shape) * bytes;
+  if (position.varies()) return std::nullopt;
   const Index start = position.substitute({{column, 0}, {row, 0}});
   const int64_t pitch = position.stride(row).value_or(0);
   const int64_t apart = start.common_factor() != 0 ? start.common_factor() : rows * pitch;

@@ -159,7 +159,8 @@ struct Emulator::State {
   };
   struct Launchable {
     void (*launcher)(void* const*);
-    int64_t blocks;
+    Size blocks;
+    std::vector<Dimension> dimensions;
     int threads;
     size_t shared_bytes;
     bool in_groups;
@@ -194,7 +195,7 @@ Emulator::Emulator(std::span<const Program> programs, const Target& target)
       adapt_to_host(kernel, state_->models);
       add_launcher(kernel);
       state_->routines[{id, i}] = {nullptr,
-                                   routine.items,
+                                   routine.items, routine.dimensions,
                                    routine.block_threads,
                                    static_cast<size_t>(routine.local_bytes),
                                    routine.exact_generation,
@@ -218,6 +219,10 @@ void Emulator::launch(size_t program, size_t routine, std::span<void* const> par
   if (kernel.shared_bytes > shared.size()) {
     throw std::runtime_error("a kernel asks for more shared memory than the target has");
   }
+  Extents extents;
+  for (size_t at = kernel.buffers.size(); const Dimension& dimension : kernel.dimensions)
+    extents[dimension.name] = reinterpret_cast<intptr_t>(parameters[at++]);
+  const int64_t blocks = kernel.blocks.at(extents);
   std::vector<void*> arguments(parameters.begin(), parameters.end());
   std::list<emulation::MappedTensor> tensors;
   for (const TensorMap& map : kernel.maps) {
@@ -228,7 +233,7 @@ void Emulator::launch(size_t program, size_t routine, std::span<void* const> par
   }
   Grid grid(kernel.threads, shared.first(kernel.shared_bytes), kernel.in_groups,
             [&] { kernel.launcher(arguments.data()); });
-  for (int64_t block = 0; block < kernel.blocks; ++block) grid.run_block(block);
+  for (int64_t block = 0; block < blocks; ++block) grid.run_block(block);
 }
 
 }  // namespace opsmith

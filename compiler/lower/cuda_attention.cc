@@ -33,7 +33,7 @@ class AttentionLauncher {
         first_step_(builder.counter("first", plan.step.extent + 1)),
         end_step_(builder.counter("end", plan.step.extent + 1)),
         first_(skips_ ? first_step_.value() : 0),
-        end_(skips_ ? end_step_.value() : plan.step.extent) {
+        end_(skips_ ? end_step_.value() : Index(site.steps(plan.step))) {
     // A thread has the same queries in both products.
     for (size_t at = 0; at < sums_.threads.size(); ++at)
       sums_.threads[at].loop = plan.sums.threads[at];
@@ -284,7 +284,7 @@ class AttentionLauncher {
   Block with_live_steps(Block body) {
     if (!skips_) return body;
     const LiveRange& live = *sums_.kernel.live;
-    const int64_t keys = scores_.kernel.axes[query_ + 1].extent;
+    const Size keys = scores_.kernel.axes[query_ + 1].extent;
     const Counter round = builder_.counter("round", ceil_div(plan_.queries.span(), kWarp));
     const Index row = round.value() * kWarp + builder_.thread() % kWarp;
     Substitution point = sums_.point({});
@@ -292,7 +292,7 @@ class AttentionLauncher {
     const std::vector<Bound> exists = {{row, plan_.queries.span()},
                                        {point[query_], sums_.kernel.axes[query_].extent}};
     Block block;
-    const auto extreme = [&](const Expr& key, Reducer reducer, int64_t neutral) {
+    const auto extreme = [&](const Expr& key, Reducer reducer, const Index& neutral) {
       const Address held = registers("live", DType::i32, {});
       append(block, assign(held, index(neutral)));
       append(block,

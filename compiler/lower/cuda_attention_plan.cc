@@ -50,8 +50,8 @@ class Finder {
 
  private:
   // Whether the kernel has the rows' axes and then these; an extent of 0 is any.
-  bool has_axes(const Kernel& kernel, const std::vector<std::pair<int64_t, bool>>& rest) const {
-    std::vector<std::pair<int64_t, bool>> wanted;
+  bool has_axes(const Kernel& kernel, const std::vector<std::pair<Size, bool>>& rest) const {
+    std::vector<std::pair<Size, bool>> wanted;
     for (int axis = 0; axis <= found_.query; ++axis)
       wanted.emplace_back(scores_.axes[axis].extent, false);
     wanted.insert(wanted.end(), rest.begin(), rest.end());
@@ -116,7 +116,7 @@ class Finder {
   std::optional<Part> next_part() {
     const Kernel& kernel = definition_.kernels[found_.end()];
     const int next = found_.query + 1;
-    const int64_t keys = scores_.axes[next].extent;
+    const Size keys = scores_.axes[next].extent;
     const auto when = [](bool condition, Part part) {
       return condition ? std::optional(part) : std::nullopt;
     };
@@ -133,7 +133,7 @@ class Finder {
     if (found_.sums >= 0 && has_axes(kernel, {}))
       return when(reads_own_point(kernel, kernel.epilogue, {}), Part::row_value);
     if (found_.sums >= 0) {
-      const int64_t columns = definition_.kernels[found_.sums].axes[next].extent;
+      const Size columns = definition_.kernels[found_.sums].axes[next].extent;
       return when(
           has_axes(kernel, {{columns, false}}) && reads_own_point(kernel, kernel.epilogue, {}),
           Part::per_output);
@@ -288,7 +288,7 @@ AttentionPlan plan_attention(const Definition& definition, const Attention& atte
   const Instruction* instruction = tiling.instruction;
   const int64_t keys = tiling.tile_n * (instruction ? instruction->columns : tiling.sharers);
   AttentionPlan plan{attention, tiling};
-  plan.step = {query + 1, ceil_div(axes[query + 1].extent, keys), keys};
+  plan.step = {query + 1, ceil_div(axes[query + 1].extent.most(), keys), keys};
   const auto run = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(columns, tiling.sharers)));
   plan.scores = instruction ? warp_loops(query, tiling, keys, depth)
                             : thread_loops(query, tiling, keys, 1, depth);
@@ -297,7 +297,7 @@ AttentionPlan plan_attention(const Definition& definition, const Attention& atte
   lay_out_tiles(definition, plan);
   for (int axis = 0; axis <= query; ++axis) {
     const int64_t stride = axis == query ? plan.queries.span() : 1;
-    plan.blocks.push_back({axis, ceil_div(axes[axis].extent, stride), stride, parallel});
+    plan.blocks.push_back({axis, ceil_div(axes[axis].extent.most(), stride), stride, parallel});
   }
   return plan;
 }

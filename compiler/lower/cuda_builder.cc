@@ -1,6 +1,7 @@
 #include "compiler/lower/cuda_builder.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/codegen/cuda_calls.h"
 #include "compiler/ir/operands.h"
@@ -35,8 +36,8 @@ Builder Builder::with_threads(const Counter& thread) const {
   return other;
 }
 
-Counter Builder::counter(std::string name, int64_t extent) {
-  return {routine_.add_variable(std::move(name)), extent};
+Counter Builder::counter(std::string name, Size extent) {
+  return {routine_.add_variable(std::move(name)), std::move(extent)};
 }
 
 Levels Builder::levels(const Kernel& kernel, const std::vector<Loop>& loops,
@@ -120,8 +121,10 @@ void append(Block& block, Block more) { std::ranges::move(more, std::back_insert
 
 Block repeat(const Counter& counter, For::Kind kind, Block body) {
   if (counter.extent == 1 || body.empty()) return body;
+  For loop{counter.id, counter.extent.most(), kind, std::move(body)};
+  if (counter.extent.varies()) loop.limit = counter.extent;
   Block block;
-  block.push_back({For{counter.id, counter.extent, kind, std::move(body)}});
+  block.push_back({std::move(loop)});
   return block;
 }
 
@@ -250,7 +253,7 @@ std::vector<Bound> across_lanes(std::vector<Bound> bounds, const Counter& lane) 
     if (linear.index.stride(lane.id) != 1) continue;
     const Index first = linear.index.substitute({{lane.id, 0}});
     const bool uniform =
-        first.common_factor() % lane.extent == 0 && linear.extent % lane.extent == 0;
+        std::gcd(first.common_factor(), linear.extent.common_factor()) % lane.extent == 0;
     bound = {uniform ? first : linear.index, linear.extent};
   }
   return bounds;

@@ -9,7 +9,8 @@ namespace opsmith::cuda {
 // A variable of the routine.
 struct Counter {
   int id = 0;
-  int64_t extent = 1;
+  // Only that of blocks or of a serial loop can vary.
+  Size extent = 1;
 
   Index value() const { return Index::variable(id, extent); }
 };
@@ -38,7 +39,7 @@ class Builder {
   Index thread() const { return Index::variable(thread_, threads_); }
   int64_t threads() const { return threads_; }
 
-  Counter counter(std::string name, int64_t extent);
+  Counter counter(std::string name, Size extent);
   Levels levels(const Kernel& kernel, const std::vector<Loop>& loops, const std::string& suffix);
   // Local buffers of phases 1 and 2 are the kernel's own.
   int buffer(std::string name, Role role, TensorType type, int phase = 0);

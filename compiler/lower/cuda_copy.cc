@@ -30,9 +30,9 @@ const Expr& unguarded(const Expr& expr) { return expr->op == Op::guard ? expr->a
 bool overlaps(const Site& site, const Expr& operand, int buffer) {
   int64_t points = 1;
   for (int axis = 0; axis < site.kernel.axes.size(); ++axis) {
-    if (uses(operand, axis)) points *= site.kernel.axes[axis].extent;
+    if (uses(operand, axis)) points *= site.kernel.axes[axis].extent.most();
   }
-  return points > site.definition.buffers[buffer].type.elements();
+  return points > site.definition.buffers[buffer].type.elements().most();
 }
 
 }  // namespace
@@ -215,6 +215,8 @@ Block TileCopy::in_boxes(const Index& step, const Address& barrier) const {
   const Counter column =
       builder_.counter("column", packed_ ? Size(tile_.columns) : all[axes[0]].extent);
   const Counter row = builder_.counter("row", packed_ ? Size(tile_.rows) : all[axes[1]].extent);
+  // A map's extents are fixed.
+  if (column.extent.varies() || row.extent.varies()) return {};
   Substitution point = site_.point({});
   point[tile_.step.axis] = step * tile_.step.stride;
   const Index left = packed_ ? 0 : point[axes[0]];

@@ -36,8 +36,11 @@ Block lower_kernel(Builder& builder, const Launch& launch) {
 void add_routine(const Definition& definition, std::span<const ConditionalKernel> kernels,
                  std::span<const KernelPlan> plans, std::span<const Place> places,
                  const Target& target, Program& program) {
+  // The last kernel decides how many blocks a call has.
+  Shape grid;
+  for (const Loop& loop : plans.back().blocks) grid.push_back(steps_of(kernels.back().kernel, loop));
   Routine routine{.at_load = runs_at_load(definition, kernels[0].kernel),
-                  .items = iterations_of(plans[0].blocks),
+                  .items = element_count(grid),
                   .block_threads = static_cast<int>(most_threads(plans)),
                   .exact_generation = plans[0].staging && plans[0].staging->in_groups()};
   Builder builder(program, routine);
@@ -48,14 +51,12 @@ void add_routine(const Definition& definition, std::span<const ConditionalKernel
     const KernelPlan& plan = plans[i];
     builder.start_kernel(iterations_of(plan.threads));
     if (i > 0) append(routine.body, call(cuda_call::kBarrier));
-    append(routine.body,
-           lower_kernel(builder,
-                        {{definition, kernel, target,
-                          builder.levels(kernel, joined({plan.blocks, plan.rounds}), "_block"),
-                          builder.levels(kernel, plan.threads, "_thread"),
-                          places.empty() ? nullptr : &places[i]},
-                         plan,
-                         kernels[i].when}));
+    Site site{definition, kernel, target, builder.levels(kernel, plan.blocks, "_block"), {},
+              places.empty() ? nullptr : &places[i]};
+    for (size_t depth = 0; depth < grid.size(); ++depth) site.blocks[depth].counter.extent = grid[depth];
+    site.blocks = concat(site.blocks, site.levels(builder, plan.rounds, "_round"));
+    site.threads = builder.levels(kernel, plan.threads, "_thread");
+    append(routine.body, lower_kernel(builder, {site, plan, kernels[i].when}));
   }
   finish_routine(routine, program.buffers);
   program.routines.push_back(std::move(routine));
@@ -63,14 +64,15 @@ void add_routine(const Definition& definition, std::span<const ConditionalKernel
 
 void add_attention(const Definition& definition, const AttentionPlan& plan, const Target& target,
                    Program& program) {
-  Routine routine{.items = iterations_of(plan.blocks),
-                  .block_threads = static_cast<int>(plan.block_threads()),
+  Routine routine{.block_threads = static_cast<int>(plan.block_threads()),
                   .exact_generation = plan.tiling.in_groups()};
   Builder builder(program, routine);
   builder.start_kernel(iterations_of(plan.scores.threads));
   const Kernel& scores = definition.kernels[plan.attention.first];
-  const Site site{definition, scores, target, builder.levels(scores, plan.blocks, "_block"),
-                  builder.levels(scores, plan.scores.threads, "_thread")};
+  Site site{definition, scores, target};
+  site.blocks = site.levels(builder, plan.blocks, "_block");
+  site.threads = builder.levels(scores, plan.scores.threads, "_thread");
+  routine.items = element_count(extents_of(site.blocks));
   // Under a causal mask the last queries take longest, so they start first.
   const Index item = skips_keys(definition, plan.attention)
                          ? Index(routine.items - 1) - builder.item()
@@ -98,6 +100,19 @@ void add_safeguards(std::vector<Safeguard> safeguards, const Target& target, Pro
 }
 
 }  // namespace
+
+Size Site::steps(const Loop& loop) const {
+  for (size_t depth = 0; place && depth < place->shared; ++depth) {
+    if (blocks[depth].loop.axis == loop.axis) return loop.extent;
+  }
+  return steps_of(kernel, loop);
+}
+
+Levels Site::levels(Builder& builder, const std::vector<Loop>& loops, const std::string& suffix) const {
+  Levels levels = builder.levels(kernel, loops, suffix);
+  for (auto& [loop, counter] : levels) counter.extent = steps(loop);
+  return levels;
+}
 
 Substitution Site::point(const Levels& levels) const {
   Substitution at = point_of(kernel, concat(blocks, levels));

@@ -204,6 +204,7 @@ void read_packing(const Definition& definition, const Kernel& kernel,
     require(table_axes(definition, kernel).empty(), "a kernel that reads tables cannot be staged");
     require(definition.buffers[kernel.output].role != Role::prepared,
             "a kernel that runs at load has nothing to stage earlier");
+    require(can_pack(definition, kernel, stage.operand), "what varies cannot be packed at load");
     plan.packed[stage.operand] = true;
   }
 }
@@ -234,9 +235,15 @@ double bits_per_point(const Definition& definition, const Kernel& kernel, const 
   visit(operand, [&](const Expr& node) {
     if (node->buffer < 0) return;
     const TensorType& type = definition.buffers[node->buffer].type;
-    bits += std::min<double>(type.elements(), points(node)) * bit_size(type.dtype);
+    bits += std::min<double>(type.elements().most(), points(node)) * bit_size(type.dtype);
   });
   return bits / points(operand);
+}
+
+bool can_pack(const Definition& definition, const Kernel& kernel, int operand) {
+  const auto pads_it = [](const Axis& axis) { return axis.reduces && axis.extent.varies(); };
+  return is_known_at_load(definition, operands_of(kernel)[operand]) &&
+         std::ranges::none_of(kernel.axes, pads_it);
 }
 
 bool stays_narrow(const Definition& definition, const Kernel& kernel, const Expr& operand) {
@@ -256,7 +263,7 @@ bool lies_along_reduction(const Definition& definition, const Kernel& kernel, co
          !runs_along(definition, kernel, tile.value, tile.axis);
 }
 
-int64_t shared_bytes_of(const TensorType& type) { return round_up(type.bytes(), 128); }
+int64_t shared_bytes_of(const TensorType& type) { return round_up(type.bytes().most(), 128); }
 
 int64_t barrier_bytes(int64_t slots) { return shared_bytes_of({DType::i64, {2, slots}}); }
 
@@ -323,6 +330,14 @@ KernelPlan plan_kernel(const Definition& definition, const Kernel& kernel,
   return plan;
 }
 
+Size steps_of(const Kernel& kernel, const Loop& loop) {
+  const Size& extent = kernel.axes[loop.axis].extent;
+  if (!extent.varies() || (loop.kind != LoopKind::parallel && loop.kind != LoopKind::serial))
+    return loop.extent;
+  const Size steps = ceil_div(extent, loop.stride);
+  return steps.most() > 1 && steps.most() <= loop.extent ? steps : Size(loop.extent);
+}
+
 int64_t iterations_of(const std::vector<Loop>& loops) {
   int64_t count = 1;
   for (const Loop& loop : loops) count *= loop.extent;
@@ -336,11 +351,16 @@ std::vector<Loop> joined(const std::vector<std::vector<Loop>>& runs) {
 }
 
 int64_t first_step(const Kernel& kernel, const Index& position, int axis) {
+  std::set<Dimension> dimensions;
+  add_dimensions(position, dimensions);
+  Extents largest;
+  for (const Dimension& dimension : dimensions) largest[dimension.name] = dimension.most;
+  const Index fixed = largest.empty() ? position : position.at(largest);
   Substitution point;
   for (int other = 0; other < kernel.axes.size(); ++other) point[other] = 0;
-  const int64_t start = position.substitute(point).constant();
+  const int64_t start = fixed.substitute(point).constant();
   point[axis] = 1;
-  return position.substitute(point).constant() - start;
+  return fixed.substitute(point).constant() - start;
 }
 
 bool runs_along(const Definition& definition, const Kernel& kernel, const Expr& expr, int axis) {

@@ -54,6 +54,8 @@ struct Tile {
 
 // The bits of constants that `operand` reads for each of its points.
 double bits_per_point(const Definition& definition, const Kernel& kernel, const Expr& operand);
+// Whether an operand is the same at every call, with the zeros that follow the reduction.
+bool can_pack(const Definition& definition, const Kernel& kernel, int operand);
 // Whether `operand` is computed from constants that take less memory than its values would.
 bool stays_narrow(const Definition& definition, const Kernel& kernel, const Expr& operand);
 // Which way a tile's rows should run.
@@ -118,9 +120,13 @@ void require_copyable(const Tile& tile, int64_t threads);
 // The extent of `axis` that the loops cover.
 int64_t tile_extent(std::vector<Loop> enclosed, int axis);
 
+// How many of a loop's iterations reach its axis, where that is fewer at some extents. That holds
+// for the outermost of blocks or serial loops, unless a shared loop cuts the axis.
+Size steps_of(const Kernel& kernel, const Loop& loop);
 int64_t iterations_of(const std::vector<Loop>& loops);
 std::vector<Loop> joined(const std::vector<std::vector<Loop>>& runs);
-// How far `position` moves when `axis` goes from 0 to 1, with the other axes at 0.
+// How far `position` moves when `axis` goes from 0 to 1, with the other axes at 0 and the
+// extents at their largest.
 int64_t first_step(const Kernel& kernel, const Index& position, int axis);
 // Whether some read of `expr` moves to the next element when `axis` does.
 bool runs_along(const Definition& definition, const Kernel& kernel, const Expr& expr, int axis);

@@ -24,7 +24,7 @@ class Roles {
         producer_(builder.counter("producer", kGroup)),
         producers_(builder.with_threads(producer_)),
         rounds_(launch.blocks.begin() + std::ssize(launch.plan.blocks), launch.blocks.end()),
-        step_(builder.counter("step", staging_.step.extent)),
+        step_(builder.counter("step", launch.steps(staging_.step))),
         earlier_(flatten(values_of(rounds_), extents_of(rounds_)) * step_.extent),
         copies_{TileCopy(producers_, launch, staging_.tiles[0], "left", earlier_),
                 TileCopy(producers_, launch, staging_.tiles[1], "right", earlier_)},

@@ -31,7 +31,7 @@ class Staged {
 
   Block lower() {
     const Pipeline pipeline(builder_, {&copies_[0], &copies_[1]}, staging_.lead(), 0,
-                            staging_.step.extent);
+                            launch_.steps(staging_.step));
     Block block = pipeline.fill(launch_.place ? Block{} : call(cuda_call::kAwaitInputs));
     append(block, nest(tile_, assign(sums_, constant(kernel_.body->type, 0))));
     append(block, run_steps(pipeline));
@@ -49,7 +49,7 @@ class Staged {
   }
 
   Block run_steps(const Pipeline& pipeline) {
-    const Counter step = builder_.counter("step", staging_.step.extent);
+    const Counter step = builder_.counter("step", launch_.steps(staging_.step));
     Block body = pipeline.step(
         step.value(),
         multiply(builder_,

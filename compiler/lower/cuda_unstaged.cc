@@ -14,7 +14,7 @@ class Unstaged {
       : builder_(builder),
         launch_(launch),
         kernel_(launch.kernel),
-        inner_(builder.levels(kernel_, launch.plan.inner, "")),
+        inner_(launch.levels(builder, launch.plan.inner)),
         point_(launch.point(concat(launch.threads, inner_))),
         tile_(filter(inner_, [&](const Loop& loop) {
           return loop.kind != LoopKind::serial && !reduces(loop);
