@@ -8,6 +8,7 @@
 #include "compiler/base/middle.h"
 #include "compiler/ir/operands.h"
 #include "compiler/lower/cpu_lower.h"
+#include "compiler/lower/cuda_plan.h"
 #include "compiler/lower/dependences.h"
 #include "compiler/lower/lower.h"
 #include "schedules/knobs.h"
@@ -69,20 +70,23 @@ void stretch_on_cpu(const Kernel& kernel, int axis, size_t shared, KernelSchedul
       {axis, ceil_div(most, covered), covered, parallel ? LoopKind::parallel : LoopKind::serial});
 }
 
-void stretch_on_cuda(const Kernel& kernel, int axis, KernelSchedule& schedule) {
+// The loop that reaches furthest goes on, if it is over blocks or serial. Threads may come before it.
+void stretch_on_cuda(const Kernel& kernel, int axis, size_t shared, KernelSchedule& schedule) {
   std::vector<Loop>& loops = schedule.loops;
   const int64_t most = kernel.axes[axis].extent.most();
-  const auto outermost = std::ranges::find(loops, axis, &Loop::axis);
-  const bool has_loop = outermost != loops.end();
-  if (has_loop && (outermost->kind == LoopKind::parallel || outermost->kind == LoopKind::serial)) {
-    outermost->extent = ceil_div(most, outermost->stride);
-    return;
+  int64_t covered = 1;
+  for (const Loop& loop : loops) {
+    if (loop.axis == axis) covered = std::max(covered, loop.extent * loop.stride);
   }
-  const int64_t covered = has_loop ? outermost->extent * outermost->stride : 1;
-  const size_t blocks = std::ranges::count(loops, LoopKind::parallel, &Loop::kind);
-  insert_loop(kernel, schedule, blocks,
-              {axis, ceil_div(most, covered), covered,
-               kernel.axes[axis].reduces ? LoopKind::serial : LoopKind::parallel});
+  for (size_t depth = 0; depth < loops.size(); ++depth) {
+    Loop& loop = loops[depth];
+    const bool can_vary = loop.kind == LoopKind::parallel || loop.kind == LoopKind::serial;
+    if (loop.axis == axis && can_vary && (depth < shared || loop.extent * loop.stride == covered)) {
+      loop.extent = ceil_div(most, loop.stride);
+      return;
+    }
+  }
+  require(covered >= most, "axis {} has no loop that could be longer", kernel.axes[axis].name);
 }
 
 Schedule stretched(const Definition& definition, const Target& target, Schedule schedule) {
@@ -98,14 +102,16 @@ Schedule stretched(const Definition& definition, const Target& target, Schedule 
     called.push_back(id);
     std::erase_if(own.stages, [&](const Stage& stage) {
       return stage.depth == Stage::kAtLoad &&
-             !is_known_at_load(applied, operands_of(kernel).at(stage.operand));
+             !(target.backend == Backend::cpu
+                   ? is_known_at_load(applied, operands_of(kernel).at(stage.operand))
+                   : cuda::can_pack(applied, kernel, stage.operand));
     });
     for (int axis = static_cast<int>(kernel.axes.size()); axis-- > 0;) {
       if (!kernel.axes[axis].extent.varies()) continue;
       if (target.backend == Backend::cpu) {
         stretch_on_cpu(kernel, axis, shared, own);
       } else {
-        stretch_on_cuda(kernel, axis, own);
+        stretch_on_cuda(kernel, axis, shared, own);
       }
     }
   }
