@@ -5,6 +5,7 @@
 #include "client/commands.h"
 #include "client/compilation.h"
 #include "client/table.h"
+#include "compiler/codegen/targets.h"
 #include "driver/check.h"
 #include "store/text.h"
 
@@ -44,7 +45,7 @@ Json report_space(const std::string& name, const std::vector<CheckedSchedule>& v
 void check(const CheckOptions& options) {
   Target target = resolve_without_gpu(options.target).target;
   const Device device = device_to_check(target, options.emulate);
-  target.has_wgmma &= device.target.has_wgmma;
+  keep_loadable(target, device.target);
   const std::vector<Task> tasks =
       tasks_of(load_partition(options.workload.read(), print_notice), options.ops).tasks;
   const Typical typical = options.workload.typical_extents();

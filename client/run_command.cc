@@ -80,7 +80,7 @@ Subject from_workload(const RunOptions& options) {
   fit_to_files(fitted, options.inputs);
   const Partition partition = load_partition(fitted, print_notice);
   const Device device = options.emulate ? emulated_device(target) : device_for(target);
-  destination.target.has_wgmma &= device.target.has_wgmma;
+  keep_loadable(destination.target, device.target);
   const WorkloadTasks workload = tasks_of(partition);
   const auto& [tasks, counts] = workload;
   const std::vector<Choice> choices =

@@ -113,9 +113,9 @@ std::vector<RelatedTask> related_tasks(Log& log, RecordReader& reader, std::vect
 
 }  // namespace
 
-std::vector<TaskSetup> task_setups(const v1::Job& job, bool workers_have_wgmma) {
-  Target target = target_of(job);
-  target.has_wgmma &= workers_have_wgmma;
+std::vector<TaskSetup> task_setups(const v1::Job& job) { return task_setups(job, target_of(job)); }
+
+std::vector<TaskSetup> task_setups(const v1::Job& job, const Target& target) {
   std::vector<Task> tasks;
   for (const v1::TaskProgress& task : job.tasks()) tasks.push_back(parse_task(task.task()));
   const v1::JobOptions& options = job.options();

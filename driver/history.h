@@ -8,7 +8,8 @@ namespace opsmith {
 
 // The tasks of a job that has its conditions, with their spaces. Throws InputError if its template
 // or pins fit none of them.
-std::vector<TaskSetup> task_setups(const v1::Job& job, bool workers_have_wgmma = true);
+std::vector<TaskSetup> task_setups(const v1::Job& job, const Target& target);
+std::vector<TaskSetup> task_setups(const v1::Job& job);
 
 // Adds what the log knows to `tasks`, and recounts the job's failures from its own trials. Returns
 // what else is likely to teach it something: its tasks as another revision timed them, and the

@@ -70,7 +70,8 @@ void stretch_on_cpu(const Kernel& kernel, int axis, size_t shared, KernelSchedul
       {axis, ceil_div(most, covered), covered, parallel ? LoopKind::parallel : LoopKind::serial});
 }
 
-// The loop that reaches furthest goes on, if it is over blocks or serial. Threads may come before it.
+// The loop that reaches furthest goes on, if it is over blocks or serial. Threads may come before
+// it.
 void stretch_on_cuda(const Kernel& kernel, int axis, size_t shared, KernelSchedule& schedule) {
   std::vector<Loop>& loops = schedule.loops;
   const int64_t most = kernel.axes[axis].extent.most();

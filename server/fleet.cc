@@ -9,6 +9,7 @@
 #include <set>
 
 #include "compiler/base/error.h"
+#include "compiler/codegen/targets.h"
 #include "driver/records.h"
 #include "driver/workload.h"
 #include "server/limits.h"
@@ -327,12 +328,15 @@ bool Fleet::bind(v1::Job& job) const {
   return true;
 }
 
-bool Fleet::has_wgmma(const v1::Job& job) const {
+Target Fleet::loadable_target(const v1::Job& job) const {
+  Target target = target_of(job);
   const std::lock_guard lock(mutex_);
-  return std::ranges::all_of(members_, [&](const auto& entry) {
-    const v1::Hello& hello = entry.second->hello;
-    return hello.has_wgmma() || hello.device() != job.conditions().device();
-  });
+  for (const auto& [id, member] : members_) {
+    const v1::Hello& hello = member->hello;
+    if (hello.device() == job.conditions().device())
+      keep_loadable(target, hello.has_wgmma(), hello.has_mixed_wgmma());
+  }
+  return target;
 }
 
 int Fleet::capacity(const v1::Job& job) const {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "compiler/ir/target.h"
 #include "opsmith/v1/jobs.pb.h"
 #include "opsmith/v1/work.pb.h"
 
@@ -41,8 +42,8 @@ class Fleet {
   bool bind(v1::Job& job) const;
   // How many leases a bound job should have under way; 0 if no worker fits.
   int capacity(const v1::Job& job) const;
-  // Whether all of a bound job's workers can load such code, which depends on their drivers.
-  bool has_wgmma(const v1::Job& job) const;
+  // A bound job's target, less what the driver of any of its workers cannot load.
+  Target loadable_target(const v1::Job& job) const;
   // Returns the id that it gave the lease.
   uint64_t offer(const v1::Job& job, v1::Lease lease);
   // Returns early, with nothing, when a worker joins.

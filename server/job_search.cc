@@ -26,7 +26,7 @@ constexpr double kNearlyAll = 0.9;
 constexpr double kMomentSeconds = 3;
 
 Search resume_search(v1::Job& job, Log& log, const Fleet& fleet) {
-  std::vector<TaskSetup> tasks = task_setups(job, fleet.has_wgmma(job));
+  std::vector<TaskSetup> tasks = task_setups(job, fleet.loadable_target(job));
   RecordReader reader(log.name(), [&](const std::string& notice) {
     warn("record_left_out", notice, {{"job", job.id()}});
     if (job.notices_size() < kMostNotices && std::ranges::count(job.notices(), notice) == 0) {

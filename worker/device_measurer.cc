@@ -34,6 +34,7 @@ class DeviceMeasurer : public Measurer {
     machine.hello.set_threads(device_.target.threads);
     machine.hello.set_limits(device_.limits);
     machine.hello.set_has_wgmma(device_.target.has_wgmma);
+    machine.hello.set_has_mixed_wgmma(device_.target.has("mixed_wgmma"));
     v1::Caches& caches = *machine.hello.mutable_caches();
     caches.set_first(device_.target.caches.first);
     caches.set_second(device_.target.caches.second);
@@ -70,7 +71,7 @@ class DeviceMeasurer : public Measurer {
   Target target_of(const v1::Conditions& conditions) const {
     Target target = parse_target(conditions.target(), conditions.threads());
     target.allow_tf32 = conditions.tf32();
-    target.has_wgmma &= device_.target.has_wgmma;
+    keep_loadable(target, device_.target);
     std::string lack;
     if (target.backend == Backend::cpu) {
       lack = missing_host_features(target);

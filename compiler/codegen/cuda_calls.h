@@ -3,8 +3,8 @@
 // The Calls of the CUDA dialect: their names, addresses and immediates.
 namespace opsmith::cuda_call {
 
-// A kernel takes at most this many pointers and dimensions, 4 KB. A routine with more reads those from
-// this one on from its first parameter, an i64 table.
+// A kernel takes at most this many pointers and dimensions, 4 KB. A routine with more reads those
+// from this one on from its first parameter, an i64 table.
 constexpr int kMostParameters = 512;
 // {entry of such a table, start of a buffer}. Writes the second address at the first.
 constexpr const char* kStoreAddress = "store_address";

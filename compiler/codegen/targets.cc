@@ -145,7 +145,7 @@ Target parse_target(std::string_view name, int threads) {
   const std::string arch(name.substr(name.find(':') + 1));
   if (name.starts_with("cuda:")) {
     const GpuGeneration& gpu = gpu_generation(arch);
-    return {.backend = Backend::cuda,
+    Target target{.backend = Backend::cuda,
             .arch = arch,
             .caches = kGpuCaches,
             .compute_capability = gpu.compute_capability,
@@ -153,6 +153,8 @@ Target parse_target(std::string_view name, int threads) {
             .shared_bytes_per_block = gpu.shared_kib * int64_t{1024},
             .has_wgmma = gpu.compute_capability == 90,
             .gpu_costs = &kGpuCosts};
+    if (target.has_wgmma) target.features = {"copy_engine", "mixed_wgmma"};
+    return target;
   }
   if (name != "cpu" && !name.starts_with("cpu:")) {
     throw InputError("unknown target '{}'; use cpu, cpu:NAME, cuda or cuda:sm_NN", name);
@@ -173,6 +175,15 @@ Target gpu_target(int generation, int64_t shared_bytes) {
   Target target = parse_target(fmt::format("cuda:sm_{}", nearest));
   target.has_wgmma &= nearest == generation;
   return target;
+}
+
+void keep_loadable(Target& target, bool has_wgmma, bool has_mixed_wgmma) {
+  target.has_wgmma &= has_wgmma;
+  if (!has_mixed_wgmma) target.features.erase("mixed_wgmma");
+}
+
+void keep_loadable(Target& target, const Target& device) {
+  keep_loadable(target, device.has_wgmma, device.has("mixed_wgmma"));
 }
 
 int ptx_generation(const Target& target) {

@@ -14,6 +14,11 @@ Target parse_target(std::string_view name, int threads = 1);
 // before it whose shared memory it has.
 Target gpu_target(int generation, int64_t shared_bytes);
 
+// Takes away what a GPU or its driver cannot load: Hopper's warp-group instructions, or only those
+// for signed bytes by unsigned ones.
+void keep_loadable(Target& target, bool has_wgmma, bool has_mixed_wgmma);
+void keep_loadable(Target& target, const Target& device);
+
 // The generation that a CUDA target's PTX names, as 90 for sm_90.
 int ptx_generation(const Target& target);
 

@@ -195,7 +195,8 @@ Emulator::Emulator(std::span<const Program> programs, const Target& target)
       adapt_to_host(kernel, state_->models);
       add_launcher(kernel);
       state_->routines[{id, i}] = {nullptr,
-                                   routine.items, routine.dimensions,
+                                   routine.items,
+                                   routine.dimensions,
                                    routine.block_threads,
                                    static_cast<size_t>(routine.local_bytes),
                                    routine.exact_generation,

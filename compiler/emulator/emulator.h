@@ -17,9 +17,9 @@ class Emulator {
   ~Emulator();
 
   // Runs the whole grid of programs[program].routines[routine] on the calling thread, with one host
-  // pointer for each of its parameters, and then its dimensions' values. Throws std::runtime_error where a GPU would fault or hang:
-  // at a misaligned access, one outside shared memory, a barrier that some threads miss, or a phase
-  // that never ends.
+  // pointer for each of its parameters, and then its dimensions' values. Throws std::runtime_error
+  // where a GPU would fault or hang: at a misaligned access, one outside shared memory, a barrier
+  // that some threads miss, or a phase that never ends.
   void launch(size_t program, size_t routine, std::span<void* const> parameters) const;
 
  private:

@@ -61,7 +61,9 @@ Device open_gpu(int ordinal) {
         fmt::format("{} is sm_{}, and opsmith needs sm_75 or later", +name, cuda->generation));
   }
   Target target = gpu_target(cuda->generation, cuda->shared_bytes);
-  target.has_wgmma &= cuda->version >= kCudaExactGenerationVersion;
+  constexpr int kMixedWgmmaVersion = 12040;
+  keep_loadable(target, cuda->version >= kCudaExactGenerationVersion,
+                cuda->version >= kMixedWgmmaVersion);
   target.caches.last = gpu_attribute(ordinal, kCudaL2Bytes);
   return {.target = target,
           .model = name,

@@ -18,6 +18,7 @@ bool bytes(DType a, DType b) {
 bool up_to_16_bits(DType a, DType b) {
   return bytes(a == DType::i16 ? DType::i8 : a, b == DType::i16 ? DType::i8 : b);
 }
+bool like_bytes(DType a, DType b) { return bytes(a, b) && a == b; }
 bool mixed_bytes(DType a, DType b) { return bytes(a, b) && a != b; }
 
 template <int kGeneration>
@@ -101,7 +102,9 @@ std::span<const Instruction> all_instructions() {
        {"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16"}},
       {"wgmma_bf16", group, both<DType::bf16>, WGMMA(16), [](const Target& t) { return t.has_wgmma; }, 6,
        {"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.bf16.bf16"}},
-      {"wgmma_i8", group, bytes, WGMMA(32), [](const Target& t) { return t.has_wgmma; }, 6,
+      {"wgmma_i8", group, mixed_bytes, WGMMA(32), [](const Target& t) { return t.has_wgmma && t.has("mixed_wgmma"); }, 6,
+       {"wgmma.mma_async.sync.aligned.m64n{columns}k32.s32.{a}.{b}"}},
+      {"wgmma_i8", group, like_bytes, WGMMA(32), [](const Target& t) { return t.has_wgmma; }, 6,
        {"wgmma.mma_async.sync.aligned.m64n{columns}k32.s32.{a}.{b}"}},
       {"wgmma_tf32", group, both<DType::f32>, WGMMA(8), [](const Target& t) { return t.allow_tf32 && t.has_wgmma; }, 6,
        {"wgmma.mma_async.sync.aligned.m64n{columns}k8.f32.tf32.tf32"}},

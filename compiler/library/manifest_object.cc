@@ -157,7 +157,7 @@ DataObject manifest_object(const Plan& plan, const std::string& ptx,
   POINT(plan.weights, add_weights(object, plan.weights, placed));
   if (portable) POINT(portable, add_portable(object, *portable, placed));
   POINT(open, object.external(on_cpu ? "opsmith_open_cpu" : "opsmith_open_cuda"));
-  POINT(features, add_texts(object, plan.target.features));
+  POINT(features, add_texts(object, on_cpu ? plan.target.features : Target().features));
 #undef POINT
   return object;
 }

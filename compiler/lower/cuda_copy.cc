@@ -206,6 +206,7 @@ Block TileCopy::whole(const Index& step) const {
 }
 
 Block TileCopy::in_boxes(const Index& step, const Address& barrier) const {
+  if (!site_.target.has("copy_engine")) return {};
   // The maps take room among the kernel's parameters.
   if (builder_.program().buffers.size() > cuda_call::kMostParameters / 2) return {};
   // Columns, then rows. A packed tile is a matrix by itself.

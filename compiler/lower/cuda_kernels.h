@@ -20,7 +20,8 @@ struct Site {
 
   // How many iterations a loop inside the blocks has in one call, and variables for such loops.
   Size steps(const Loop& loop) const;
-  Levels levels(Builder& builder, const std::vector<Loop>& loops, const std::string& suffix = "") const;
+  Levels levels(Builder& builder, const std::vector<Loop>& loops,
+                const std::string& suffix = "") const;
   // The value of each axis, inside the blocks and `levels`.
   Substitution point(const Levels& levels) const;
   // The conditions for that to lie in the block's region, which tiles may overshoot.

@@ -38,7 +38,8 @@ void add_routine(const Definition& definition, std::span<const ConditionalKernel
                  const Target& target, Program& program) {
   // The last kernel decides how many blocks a call has.
   Shape grid;
-  for (const Loop& loop : plans.back().blocks) grid.push_back(steps_of(kernels.back().kernel, loop));
+  for (const Loop& loop : plans.back().blocks)
+    grid.push_back(steps_of(kernels.back().kernel, loop));
   Routine routine{.at_load = runs_at_load(definition, kernels[0].kernel),
                   .items = element_count(grid),
                   .block_threads = static_cast<int>(most_threads(plans)),
@@ -51,9 +52,11 @@ void add_routine(const Definition& definition, std::span<const ConditionalKernel
     const KernelPlan& plan = plans[i];
     builder.start_kernel(iterations_of(plan.threads));
     if (i > 0) append(routine.body, call(cuda_call::kBarrier));
-    Site site{definition, kernel, target, builder.levels(kernel, plan.blocks, "_block"), {},
-              places.empty() ? nullptr : &places[i]};
-    for (size_t depth = 0; depth < grid.size(); ++depth) site.blocks[depth].counter.extent = grid[depth];
+    Site site{definition, kernel,
+              target,     builder.levels(kernel, plan.blocks, "_block"),
+              {},         places.empty() ? nullptr : &places[i]};
+    for (size_t depth = 0; depth < grid.size(); ++depth)
+      site.blocks[depth].counter.extent = grid[depth];
     site.blocks = concat(site.blocks, site.levels(builder, plan.rounds, "_round"));
     site.threads = builder.levels(kernel, plan.threads, "_thread");
     append(routine.body, lower_kernel(builder, {site, plan, kernels[i].when}));
@@ -108,7 +111,8 @@ Size Site::steps(const Loop& loop) const {
   return steps_of(kernel, loop);
 }
 
-Levels Site::levels(Builder& builder, const std::vector<Loop>& loops, const std::string& suffix) const {
+Levels Site::levels(Builder& builder, const std::vector<Loop>& loops,
+                    const std::string& suffix) const {
   Levels levels = builder.levels(kernel, loops, suffix);
   for (auto& [loop, counter] : levels) counter.extent = steps(loop);
   return levels;

@@ -16,7 +16,8 @@ Pipeline::Pipeline(Builder& builder, std::vector<const TileCopy*> copies, int64_
       barrier_(builder.barrier()) {}
 
 Bound Pipeline::has_step(const Index& step) const {
-  return end_.terms().empty() ? Bound{step, end_.constant()} : Bound{end_ - 1 - step, ahead_.extent};
+  return end_.terms().empty() ? Bound{step, end_.constant()}
+                              : Bound{end_ - 1 - step, ahead_.extent};
 }
 
 Block Pipeline::if_asynchronous(Block block) const {

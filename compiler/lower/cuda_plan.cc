@@ -136,9 +136,9 @@ void plan_staging(const Definition& definition, const Kernel& kernel,
   staging.buffers = buffers[0];
   if (!schedule.instruction.empty()) {
     const Instruction* named = instruction_named(target, schedule.instruction);
-    require(named && named == instruction_for(kernel, target, named->scope),
+    staging.instruction = named ? instruction_for(kernel, target, named->scope) : nullptr;
+    require(staging.instruction && staging.instruction->name == named->name,
             "the instruction does not suit these operands on this target");
-    staging.instruction = named;
   }
 
   const std::vector<Loop> enclosed = joined({plan.threads, plan.inner});

@@ -212,12 +212,13 @@ class Planner {
     return lowered_[key] = std::move(result);
   }
 
-  Program lower_in_windows(const Task& task, bool only_changes, Schedule schedule,
+  Program lower_in_windows(const Task& task, bool only_changes, const Schedule& schedule,
                            const std::vector<int>& tensors,
                            const std::vector<int>& storages) const {
+    Target target = plan_.target;
     const auto attempt = [&] {
-      Program program = only_changes ? lower_overwrite(task.plain, plan_.target)
-                                     : lower(task.definition, schedule, plan_.target);
+      Program program = only_changes ? lower_overwrite(task.plain, target)
+                                     : lower(task.definition, schedule, target);
       for (size_t at = 0; at < storages.size(); ++at) {
         Shape& shape = program.buffers[tensors[at]].type.shape;
         shape = *shape_in(storages_[storages[at]].window, shape);
@@ -229,8 +230,8 @@ class Planner {
           return tensor_maps_of(routine, program.buffers).has_value();
         }))
       return program;
-    // A gap among a matrix's rows defeats a GPU's copy engine, which only producers use.
-    for (KernelSchedule& kernel : schedule.kernels) kernel.prefetch = false;
+    // A gap among a matrix's rows defeats a GPU's copy engine, so the producers' threads copy.
+    target.features.erase("copy_engine");
     return attempt();
   }
 

@@ -34,8 +34,8 @@ typedef struct opsmith_tensor_map {
   uint16_t box_rows;
 } opsmith_tensor_map;
 
-// One for each factor of a product.
-enum { kMostTensorMaps = 2 };
+// For attention's queries, keys and values.
+enum { kMostTensorMaps = 3 };
 
 // See Routine in compiler/ir/program.h.
 typedef struct opsmith_routine {

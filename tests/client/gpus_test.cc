@@ -74,6 +74,18 @@ TEST_F(Gpus, WgmmaIsOfferedOnlyWhereItLoads) {
   }
 }
 
+TEST_F(Gpus, MixedBytesAreOfferedWgmmaOnlyFromCuda124) {
+  const std::string mixed = "matmul(u8[64,512], const i8[512,64])";
+  use({"VERSION=12040"});
+  EXPECT_THAT(output({"tasks", mixed, "--target", "cuda"}), HasSubstr("wgmma"));
+  use({"VERSION=12030"});
+  EXPECT_THAT(output({"tasks", mixed, "--target", "cuda"}), Not(HasSubstr("wgmma")));
+  EXPECT_THAT(output({"tasks", "matmul(i8[64,512], const i8[512,64])", "--target", "cuda"}),
+              HasSubstr("wgmma"));
+  expect_failure({"tune", mixed, "--target", "cuda:sm_90", "--config", "wgmma=1", "--trials", "1"},
+                 2, "wgmma");
+}
+
 TEST_F(Gpus, TuneMeasuresOnTheOneThatIsAskedFor) {
   use({"DEVICES=2", "BUSY=0", "RELU=4096"});
   output({"tune", kRelu, "--target", "cuda", "--trials", "1", "--gpu", "1"});
