@@ -146,13 +146,13 @@ Target parse_target(std::string_view name, int threads) {
   if (name.starts_with("cuda:")) {
     const GpuGeneration& gpu = gpu_generation(arch);
     Target target{.backend = Backend::cuda,
-            .arch = arch,
-            .caches = kGpuCaches,
-            .compute_capability = gpu.compute_capability,
-            .multiprocessors = gpu.multiprocessors,
-            .shared_bytes_per_block = gpu.shared_kib * int64_t{1024},
-            .has_wgmma = gpu.compute_capability == 90,
-            .gpu_costs = &kGpuCosts};
+                  .arch = arch,
+                  .caches = kGpuCaches,
+                  .compute_capability = gpu.compute_capability,
+                  .multiprocessors = gpu.multiprocessors,
+                  .shared_bytes_per_block = gpu.shared_kib * int64_t{1024},
+                  .has_wgmma = gpu.compute_capability == 90,
+                  .gpu_costs = &kGpuCosts};
     if (target.has_wgmma) target.features = {"copy_engine", "mixed_wgmma"};
     return target;
   }
