@@ -6,6 +6,7 @@
 
 #include "client/interrupt.h"
 #include "client/options.h"
+#include "compiler/codegen/targets.h"
 #include "compiler/base/text.h"
 #include "driver/probe.h"
 #include "driver/records.h"
@@ -33,7 +34,7 @@ class VariantMeasurer : public Measurer {
 
   Compiled compile(const v1::Lease& lease) override {
     const auto target = std::make_shared<Target>(target_of(lease.conditions()));
-    target->has_wgmma &= device_.target.has_wgmma;
+    keep_loadable(*target, device_.target);
     const auto probes = std::make_shared<std::list<Probe>>();
     std::shared_ptr<const CompiledTask> code;
     attempt(status::kCompileError, [&] {
@@ -142,7 +143,7 @@ void verify_variants(const v1::Job& job, const Typical& typical, const std::stri
                 .tell = [](const std::string&) {},
                 .typical = typical,
                 .cold_weights = conditions.cold_weights()};
-  lookup.target.has_wgmma &= child->hello().has_wgmma();
+  keep_loadable(lookup.target, child->hello().has_wgmma(), child->hello().has_mixed_wgmma());
 
   const auto began = std::chrono::steady_clock::now();
   for (int round = 0; round < kMostRounds; ++round) {
