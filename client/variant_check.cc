@@ -6,8 +6,8 @@
 
 #include "client/interrupt.h"
 #include "client/options.h"
-#include "compiler/codegen/targets.h"
 #include "compiler/base/text.h"
+#include "compiler/codegen/targets.h"
 #include "driver/probe.h"
 #include "driver/records.h"
 #include "driver/variants.h"
