@@ -164,6 +164,19 @@ TEST(Emulator, CatchesEachDroppedStepOfProducersThatCopy) {
   }
 }
 
+// Three steps through two slots.
+TEST(Emulator, CatchesEachDroppedStepOfAttentionWithProducers) {
+  using namespace cuda_call;
+  const std::string text = "attention(f16[1,1,64,16], f16[1,1,136,16], f16[1,1,136,16])";
+  const Config config = {{"wgmma", "2"}, {"tile_n", "8"}, {"stages", "2"}, {"parts", "1"}};
+  const auto caught = testing::Ne(std::nullopt);
+  // The producer's first wait is for the queries' slot, which nothing has used.
+  EXPECT_THAT(verdicts(text, config, kAwaitPhase, drop),
+              testing::ElementsAre(caught, caught, caught, std::nullopt, caught, caught));
+  for (const char* name : {kArrive, kBeginProducts, kWaitProducts})
+    EXPECT_THAT(verdicts(text, config, name, drop), all_caught(2)) << name;
+}
+
 TEST(Emulator, CountsThePhasesBytes) {
   const auto announcing = [](int64_t more) {
     return verdicts(kBoxes, kRoles, cuda_call::kArriveExpecting,
