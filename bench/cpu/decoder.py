@@ -138,9 +138,10 @@ def compare_tokens(arguments: argparse.Namespace) -> None:
         library = opsmith.load(compiled(model_file(arguments.models, "f32"), folder, arguments))
     ours = list(generate_text.generate(library, prompt, count))
     model = AutoModelForCausalLM.from_pretrained(generate_text.MODEL, dtype=torch.float32)
-    theirs = model.generate(
-        torch.tensor([prompt]), do_sample=False, max_new_tokens=count, eos_token_id=None
-    )[0, len(prompt) :].tolist()
+    ids = torch.tensor([prompt])
+    # Without a mask, the end of the user's turn would be taken for padding.
+    options = {"attention_mask": torch.ones_like(ids), "do_sample": False, "eos_token_id": None}
+    theirs = model.generate(ids, max_new_tokens=count, **options)[0, len(prompt) :].tolist()
     if ours != theirs:
         raise SystemExit(f"the tokens differ:\n{ours}\n{theirs}")
     print(f"all {count} tokens are PyTorch's")
