@@ -15,7 +15,7 @@ import opsmith
 import ort_peer
 from library import Array, aligned
 from models import exported, random_input
-from paired import Call, Call, Result, argument_parser, build_library, compare, measure_all, verify
+from paired import Call, Result, argument_parser, build_library, compare, measure_all, verify
 
 ONE_SHAPE = "one shape"
 PEER = "ONNX Runtime"
