@@ -124,9 +124,9 @@ void Session::resize(const std::vector<Tensor>& inputs) {
   loaded_.resize(pointers.data());
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Shape& declared = signature_.inputs[index].type.shape;
-    for (const Dimension& dimension : signature_.dimensions) {
-      const auto axis = std::ranges::find(declared, Size(dimension));
-      if (axis != declared.end()) extents_[dimension.name] = shapes[index][axis - declared.begin()];
+    for (size_t axis = 0; axis < declared.size(); ++axis) {
+      if (const std::optional<Multiple> found = multiple_in(declared[axis]))
+        extents_[found->dimension.name] = (shapes[index][axis] - found->offset) / found->scale;
     }
   }
 }

@@ -227,11 +227,7 @@ void require_dims_used(const SourceFile& file, const NamedSizes& dims) {
     for (const Syntax& item : statement.items) collect_names(item, names);
   }
   for (const auto& [name, extent] : dims) {
-    const auto derives = [&](const auto& other) {
-      return other.first != name && other.second.varies() &&
-             std::ranges::count(other.second.dimensions(), name, &Dimension::name) != 0;
-    };
-    require(names.contains(name) || std::ranges::any_of(dims, derives),
+    require(names.contains(name) || derives_another(name, dims),
             "--dim: the workload has no dimension '{}'", name);
   }
 }
@@ -261,6 +257,13 @@ void Rules::apply(Graph& graph) const {
     graph.notices.push_back(fmt::format("warning: {} has no operators and no rules", name));
   }
   apply_rules(graph, *file_);
+}
+
+bool derives_another(const std::string& name, const NamedSizes& dims) {
+  return std::ranges::any_of(dims, [&](const auto& other) {
+    return other.first != name &&
+           std::ranges::count(other.second.dimensions(), name, &Dimension::name) != 0;
+  });
 }
 
 Graph parse_graph(const std::string& name, const std::string& text, const ParseOptions& options) {

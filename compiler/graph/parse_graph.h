@@ -31,6 +31,9 @@ struct ParseOptions {
   Rules rules;
 };
 
+// Whether another of `dims` is arithmetic on the dimension of this name.
+bool derives_another(const std::string& name, const NamedSizes& dims);
+
 // Takes an expression or the text of an .op file. `name` is empty for an expression.
 Graph parse_graph(const std::string& name, const std::string& text,
                   const ParseOptions& options = {});

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "compiler/base/error.h"
-#include "compiler/language/constants.h"
+#include "compiler/graph/parse_graph.h"
 
 namespace opsmith {
 namespace {
@@ -31,7 +31,7 @@ void check_names(const std::vector<OnnxPort>& inputs, const Symbols& dims,
   }
   symbols.erase("");
   for (const auto& [name, extent] : dims) {
-    if (!symbols.contains(name)) {
+    if (!symbols.contains(name) && !derives_another(name, dims)) {
       throw InputError("--dim {}: no input has that symbolic dimension; the model has {}", name,
                        listing(symbols));
     }

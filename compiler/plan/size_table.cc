@@ -8,11 +8,21 @@ namespace opsmith {
 namespace {
 
 void require_source(bool has_one, const Dimension& dimension) {
-  require(has_one, "no input has an axis whose extent is {}, so a call could not give it",
-          dimension.name);
+  require(
+      has_one,
+      "no input has an axis whose extent is {} or a multiple of it, so a call could not give it",
+      dimension.name);
 }
 
 }  // namespace
+
+std::optional<Multiple> multiple_in(const Size& extent) {
+  const std::vector<Dimension> dimensions = extent.dimensions();
+  if (dimensions.size() != 1) return std::nullopt;
+  const std::optional<Size> scale = (extent - extent.offset()).over(Size(dimensions[0]));
+  if (!scale || scale->varies()) return std::nullopt;
+  return Multiple{dimensions[0], *scale, extent.offset()};
+}
 
 SizeTable::SizeTable(const std::vector<Dimension>& dimensions) : dimensions_(dimensions) {
   for (const Dimension& dimension : dimensions) {
@@ -48,7 +58,12 @@ int32_t SizeTable::add_where(const Size& amount, const Size& work, int64_t above
 void SizeTable::add_tensor(const std::string& name, const Shape& shape, bool is_input) {
   for (int32_t position = 0; position < std::ssize(shape); ++position) {
     axes_.push_back({tensor_count_, position, add(shape[position]), add_text(name),
-                     add_text(to_string(shape[position]))});
+                     add_text(to_string(shape[position])), -1});
+    if (const std::optional<Multiple> multiple = multiple_in(shape[position])) {
+      axes_.back().dimension = add(Size(multiple->dimension));
+      axes_.back().scale = multiple->scale;
+      axes_.back().offset = multiple->offset;
+    }
   }
   ++tensor_count_;
   if (is_input) ++input_count_;
@@ -56,7 +71,7 @@ void SizeTable::add_tensor(const std::string& name, const Shape& shape, bool is_
 
 opsmith_sizes SizeTable::counts() const {
   for (int32_t index = 0; index < std::ssize(dimensions_); ++index) {
-    const auto first = std::ranges::find(axes_, index, &opsmith_axis::size);
+    const auto first = std::ranges::find(axes_, index, &opsmith_axis::dimension);
     require_source(first != axes_.end() && first->tensor < input_count_, dimensions_[index]);
   }
   return {.count = static_cast<int32_t>(entries_.size()),

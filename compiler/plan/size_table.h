@@ -8,6 +8,14 @@
 
 namespace opsmith {
 
+// An extent that is scale * dimension + offset, and so tells the dimension's.
+struct Multiple {
+  Dimension dimension;
+  int64_t scale = 1;
+  int64_t offset = 0;
+};
+std::optional<Multiple> multiple_in(const Size& extent);
+
 // Builds the table of compiler/runtime/sizes.h. Equal entries are one.
 class SizeTable {
  public:
@@ -24,7 +32,7 @@ class SizeTable {
   const std::vector<opsmith_size>& entries() const { return entries_; }
   const std::vector<opsmith_axis>& axes() const { return axes_; }
   const std::vector<std::string>& texts() const { return texts_; }
-  // Only the counts. Throws InputError if no input has a dimension as the whole extent of an axis.
+  // Only the counts. Throws InputError if no axis of an input tells some dimension.
   opsmith_sizes counts() const;
 
  private:

@@ -21,17 +21,17 @@ static bool is_inside(const opsmith_sizes* sizes, int32_t dimension, int64_t ext
   return extent >= sizes->entries[dimension].left && extent <= sizes->entries[dimension].right;
 }
 
-// The first that is the whole dimension. Every dimension has one.
+// The first that tells the dimension. Every dimension has one.
 static const opsmith_axis* axis_of(const opsmith_sizes* sizes, int32_t dimension) {
   const opsmith_axis* axis = sizes->axes;
-  while (axis->size != dimension) ++axis;
+  while (axis->dimension != dimension) ++axis;
   return axis;
 }
 
 static opsmith_status mismatch(const opsmith_sizes* sizes, const opsmith_axis* axis, int64_t given,
                                int64_t expected) {
   const char* name = sizes->texts[axis->name];
-  if (axis->size < sizes->dimension_count) {
+  if (axis->size < sizes->dimension_count && axis_of(sizes, axis->size)->size == axis->size) {
     const opsmith_axis* first = axis_of(sizes, axis->size);
     return opsmith_fail(OPSMITH_INVALID_ARGUMENT,
                         "%s is %" PRId64 " in axis %d of '%s', but %" PRId64 " in axis %d of '%s'",
@@ -56,13 +56,16 @@ opsmith_status opsmith_find_extents(const opsmith_sizes* sizes, const int64_t* c
   }
   for (int32_t dimension = 0; dimension < sizes->dimension_count; ++dimension) {
     const opsmith_axis* axis = axis_of(sizes, dimension);
-    extents[dimension] = input_shapes[axis->tensor][axis->position];
+    const int64_t given = input_shapes[axis->tensor][axis->position];
+    const opsmith_size range = sizes->entries[dimension];
+    extents[dimension] = given < 0 || given > INT32_MAX ? -1 : (given - axis->offset) / axis->scale;
     if (is_inside(sizes, dimension, extents[dimension])) continue;
     return opsmith_fail(
         OPSMITH_INVALID_ARGUMENT,
         "%s is %" PRId64 " in axis %d of '%s', outside its range %" PRId64 "..%" PRId64,
-        sizes->texts[dimension], extents[dimension], axis->position, sizes->texts[axis->name],
-        sizes->entries[dimension].left, sizes->entries[dimension].right);
+        sizes->texts[axis->size == dimension ? dimension : axis->formula], given, axis->position,
+        sizes->texts[axis->name], range.left * axis->scale + axis->offset,
+        range.right * axis->scale + axis->offset);
   }
   for (const opsmith_axis* axis = sizes->axes; count-- > 0; ++axis) {
     const int64_t given = input_shapes[axis->tensor][axis->position];

@@ -28,6 +28,10 @@ typedef struct opsmith_axis {
   int32_t size;
   int32_t name;
   int32_t formula;
+  // Unless this is -1, the extent is `scale` times that dimension's, plus `offset`.
+  int32_t dimension;
+  int64_t scale;
+  int64_t offset;
 } opsmith_axis;
 
 typedef struct opsmith_sizes {

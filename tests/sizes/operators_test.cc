@@ -162,6 +162,23 @@ TEST(Ranges, MayStartAtZero) {
   EXPECT_EQ(to_string(results.at("twice").type()), "f32[0,3]");
 }
 
+TEST(Ranges, AnAxisMayBeAMultipleOfItsDimension) {
+  const Graph graph = load_graph({.content = "reduce_sum(reshape(f32[N], shape=[-1,4]), axes=1)",
+                                  .ranges = {{"n", {2, 9}}},
+                                  .derived = {{"N", "4 * n"}}});
+  const auto run = [&](int64_t length) {
+    const Tensor ones = random_tensor({DType::f32, {length}}, 1, 1, 0);
+    return run_untuned(graph, {{"x", ones}}, test_device("cpu")).at("y");
+  };
+  EXPECT_EQ(to_string(run(12).type()), "f32[3,1]");
+  EXPECT_EQ(run(12).get(2), 4);
+  EXPECT_THAT([&] { run(13); },
+              ThrowsMessage<InputError>(HasSubstr("is 13, but must be 4*n, which is 12")));
+  EXPECT_THAT(
+      [&] { run(40); },
+      ThrowsMessage<InputError>(HasSubstr("4*n is 40 in axis 0 of 'x', outside its range 8..36")));
+}
+
 TEST(Ranges, ASampleIsTheTaskOfTheFixedShape) {
   const auto task_of = [](const Workload& workload) {
     return distinct_tasks(partition(load_graph(workload))).at(0).task;
