@@ -4,27 +4,22 @@
 
 namespace opsmith {
 
-// Running results along one axis, from a logarithmic number of passes. Each pass combines terms
-// that lie ever further apart, so all its points are independent.
+// Running results along one axis, in linear work and from kernels whose points are independent.
+// Each point combines the terms of its own short block, and then the running result of the blocks
+// before it, which is a shorter scan.
 struct Scan {
   Shape shape;
   int axis = 0;
   std::function<Expr(const Expr&, const Expr&)> combine;
   // What `combine` ignores.
   Expr nothing;
-  // -1 runs from the end.
-  int direction = 1;
-  // Terms that one pass combines.
-  int radix = 8;
   // If given, over the axes up to `axis`: sorted i32 numbers, from 0. Each change starts afresh.
   Operand segments;
+  // A point combines this many terms, so a costly `combine` wants few.
+  int64_t block = 8;
 
-  // Adds all passes but the last, which it returns.
-  Field of(Builder& op, Field terms) const;
-  Point before(Point point, int64_t steps) const {
-    point[axis] = point[axis] - steps * direction;
-    return point;
-  }
+  // Adds all kernels but the last, which it returns.
+  Field of(Builder& op, const Field& terms) const;
 };
 
 }  // namespace opsmith

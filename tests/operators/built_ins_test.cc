@@ -95,6 +95,16 @@ TEST_P(BuiltIns, ARunningProductOverflowsOnlyWhereItsValueDoes) {
   expect("cumprod(f32[2,6])",
          {{"x", {0, 1e30, 1e30, 1e30, 2, kInf, 0x1p-100, 0x1p100, 0x1p100, 0x1p100, 0x1p-100, -1}}},
          {0, 0, 0, 0, 0, NAN, 0x1p-100, 1, 0x1p100, kInf, 0x1p100, -0x1p100});
+  // Blocks, and blocks of blocks, pass far out of range and return.
+  Numbers x, products;
+  for (int at = 0, exponent = 0; at < 150; ++at) {
+    const int step = at == 0 ? -149 : at < 75 ? 127 : -127;
+    x.push_back(std::ldexp(-1, step));
+    exponent += step;
+    const double size = exponent > 127 ? kInf : exponent < -149 ? 0 : std::ldexp(1, exponent);
+    products.push_back(at % 2 == 0 ? -size : size);
+  }
+  expect("cumprod(f32[150])", {{"x", x}}, products);
 }
 
 TEST_P(BuiltIns, Reductions) {
