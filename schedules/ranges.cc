@@ -119,8 +119,10 @@ Schedule stretched(const Definition& definition, const Target& target, Schedule 
   // The last kernel in a shared loop decides its length.
   for (size_t at = called.size(); at-- > 1;) {
     KernelSchedule& own = schedule.kernels[called[at - 1]];
-    for (int depth = 0; depth < own.inside; ++depth)
-      own.loops[depth].extent = schedule.kernels[called[at]].loops[depth].extent;
+    const std::vector<Loop>& next = schedule.kernels[called[at]].loops;
+    // A kernel that reads only a dimension runs at load in the sample.
+    require(own.inside <= std::ssize(next), "the range has another kernel inside a shared loop");
+    for (int depth = 0; depth < own.inside; ++depth) own.loops[depth].extent = next[depth].extent;
   }
   return schedule;
 }
