@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/base/error.h"
+#include "compiler/graph/user_operator.h"
 #include "compiler/onnx/input_shapes.h"
 #include "compiler/onnx/translation.h"
 
@@ -13,6 +14,8 @@ namespace opsmith {
 namespace {
 
 constexpr int64_t kNewestOpset = 29;
+// A model with such a node has its calls of users' operators expanded before rules run.
+constexpr std::string_view kInlineDomain = "opsmith.inline";
 // The nodes of a model's subgraphs, counted each time that a loop repeats them.
 constexpr int kMaxUnrolledNodes = 4 * kMaxNodes;
 
@@ -243,6 +246,9 @@ void import_onnx(const OnnxModel& model, const NamedSizes& dims,
   }
   graph.dimensions = dimensions_of(dims);
   Importer(model, graph).run(dims, shapes);
+  if (std::ranges::count(model.nodes, kInlineDomain, &OnnxNode::domain) > 0) {
+    expand_user_operators(graph);
+  }
   remove_unused(graph);
 }
 

@@ -152,6 +152,15 @@ TEST(Onnx, UsersOperatorImplementsACustomNode) {
   EXPECT_THAT(elements(run(workload, model.inputs).at("y")), ElementsAre(2, 4, 6));
 }
 
+TEST(Onnx, RulesSeeIntoAnInlineNodeOnly) {
+  for (const std::string domain : {"com.example", "opsmith.inline"}) {
+    const TestModel model{{{"x", "f32[3]"}}, {}, {{domain + ":Negate", {"x"}}}};
+    Workload workload = workload_of(model);
+    workload.rules = "op Negate(x) { y = neg(x); return y }\nrule neg(x) -> x + x\n";
+    EXPECT_EQ(run(workload, model.inputs).at("y").get(2), domain == "com.example" ? -3 : 6);
+  }
+}
+
 TEST(OnnxRefusal, ListsEveryUnsupportedNodeAndNoOther) {
   const std::string message = refusal({{{"x", "f32[2,2]"}},
                                        {{"d", "f64[2]"}},
