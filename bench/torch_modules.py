@@ -1,24 +1,18 @@
-"""Races small PyTorch modules through the back end against eager PyTorch and Inductor.
+"""Races small PyTorch modules against eager PyTorch and Inductor; see torch_race.py.
 
 Needs the `opsmith` package and PyTorch. Weights are frozen on both sides, nothing may stay in
 PyTorch, and every result is checked against eager's.
 """
 
-import argparse
 import functools
-import re
-import statistics
-import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import opsmith
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch_race import Case, main
 
-SECONDS = 0.5
 IMAGE, VOLUME, SIGNAL = (2, 32, 56, 56), (1, 16, 16, 24, 24), (4, 64, 512)
 ROWS, TOKENS, HEADS = (256, 1024), (2, 128, 256), (2, 8, 128, 64)
 
@@ -98,51 +92,36 @@ def cases() -> Iterator[tuple[str, Sequence[int], Sequence[Layer]]]:
     yield "decoder", IMAGE, [nn.ConvTranspose2d(32, 16, 2, 2), nn.InstanceNorm2d(16), nn.Tanh()]
     yield "shuffle", IMAGE, [conv(16, 3), nn.PixelShuffle(2), nn.PReLU()]
     yield "volume", VOLUME, [nn.Conv3d(16, 16, 3), nn.Softmax(1), nn.MaxPool3d(2), nn.Sigmoid()]
+    yield (
+        "squeeze_excite",
+        IMAGE,
+        [nn.AdaptiveAvgPool2d(1), conv(8, 1), nn.ReLU(), nn.Conv2d(8, 32, 1), nn.Sigmoid()],
+    )
+    yield (
+        "signal",
+        SIGNAL,
+        [nn.Conv1d(64, 64, 3), nn.ELU(), nn.AvgPool1d(4), nn.Softmin(1), torch.cos],
+    )
+    yield "scores", ROWS, [nn.Linear(1024, 256), nn.Softmax(1), lambda x: x.cumsum(1), torch.log1p]
+    yield (
+        "head",
+        VOLUME,
+        [
+            nn.Conv3d(16, 32, 1),
+            nn.Mish(),
+            nn.AvgPool3d(4),
+            nn.Flatten(2),
+            nn.LayerNorm(144),
+            lambda x: x.amax(1),
+        ],
+    )
 
 
-def microseconds(calls: Sequence[Layer], x: torch.Tensor) -> list[float]:
-    """The median of each, over interleaved bursts."""
-    times: list[list[float]] = [[] for _ in calls]
-    end = time.perf_counter() + SECONDS
-    while time.perf_counter() < end or len(times[0]) < 10:
-        for call, own in zip(calls, times, strict=True):
-            for _ in range(5):
-                start = time.perf_counter()
-                call(x)
-                own.append(1e6 * (time.perf_counter() - start))
-    return list(map(statistics.median, times))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", type=float, default=5, help="seconds of tuning; 0 for none")
-    parser.add_argument("--only", default="", help="a pattern for the modules' names")
-    parser.add_argument("--no-inductor", action="store_true")
-    arguments = parser.parse_args()
-    torch.manual_seed(0)
-    ratios = []
-    print(f"{'Module':22}{'opsmith us':>12}{'Eager':>10}{'Inductor':>10}{'Speed-up':>10}")
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        options = {"freeze": True, "fallback": False, "cache": folder, "log": f"{folder}/log.db"}
-        options["time"] = arguments.time or None
-        for name, shape, layers in cases():
-            if not re.search(arguments.only, name):
-                continue
-            torch.compiler.reset()
-            module, x = Chain(*layers).eval(), torch.randn(shape)
-            calls = [torch.compile(module, backend=opsmith.torch_backend, options=options), module]
-            expected = module(x)
-            torch.testing.assert_close(calls[0](x), expected, atol=1e-3, rtol=1e-3)
-            if not arguments.no_inductor:
-                with torch._inductor.config.patch(freezing=True):
-                    calls.append(torch.compile(module))
-                    calls[-1](x)
-            ours, *peers = microseconds(calls, x)
-            ratios.append(min(peers) / ours)
-            columns = "".join(f"{each:10.1f}" for each in peers)
-            print(f"{name:22}{ours:12.1f}{columns:20}{ratios[-1]:10.2f}", flush=True)
-    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+def made(shape: Sequence[int], layers: Sequence[Layer]) -> tuple[nn.Module, torch.Tensor]:
+    return Chain(*layers), torch.randn(shape)
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    every = [Case(name, functools.partial(made, shape, layers)) for name, shape, layers in cases()]
+    main(every, seconds=5, fallback=False, with_eager=True)
