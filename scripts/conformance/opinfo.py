@@ -58,7 +58,9 @@ def compare(actual: Any, expected: Any, dtype: torch.dtype) -> None:
         torch.testing.assert_close(ours, theirs, rtol=rtol, atol=atol, equal_nan=True)
 
 
-def judge(op: Any, dtype: torch.dtype, samples: Sequence[Any], cache: str) -> dict[str, Any]:
+def judge(
+    op: Any, dtype: torch.dtype, samples: Sequence[Any], cache: str, dynamic: bool
+) -> dict[str, Any]:
     ours: set[Any] = set()
     theirs: dict[Any, str] = {}
 
@@ -75,7 +77,7 @@ def judge(op: Any, dtype: torch.dtype, samples: Sequence[Any], cache: str) -> di
         torch.compiler.reset()
         torch.manual_seed(0)
         copies = tree_map_only(torch.Tensor, torch.clone, samples)
-        function = backend and torch.compile(run_samples, backend=backend, dynamic=False)
+        function = backend and torch.compile(run_samples, backend=backend, dynamic=dynamic)
         with torch.no_grad():
             return (function or run_samples)(op.op, copies)
 
@@ -123,6 +125,8 @@ def main() -> None:
     parser.add_argument("--ops", nargs="+", help="only these, by OpInfo's names")
     parser.add_argument("--types", nargs="+", default=["float32"])
     parser.add_argument("--samples", type=int, default=8, help="for each operator and type")
+    parser.add_argument("--count", type=int, help="only this many pairs, chosen by the seed")
+    parser.add_argument("--dynamic", action="store_true", help="make every size dynamic")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--limit", type=int, default=60, help="seconds for each operator")
     parser.add_argument("--time", type=float, default=float("inf"), help="seconds for this run")
@@ -143,14 +147,14 @@ def main() -> None:
     random.Random(options.seed).shuffle(cases)
     end = time.monotonic() + options.time
     with options.results.open("a") as file, tempfile.TemporaryDirectory() as cache:
-        for op, dtype in cases:
+        for op, dtype in cases[: options.count]:
             name = f"{op.full_name} {dtype}"
             if name in done or time.monotonic() > end:
                 continue
             samples = samples_of(op, dtype, options.samples, options.seed)
             signal.alarm(options.limit)
             try:
-                result = judge(op, dtype, samples, cache)
+                result = judge(op, dtype, samples, cache, options.dynamic)
             except OutOfTime:
                 result = {"status": "out of time", "core": [[], []]}
             signal.alarm(0)
