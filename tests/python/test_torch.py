@@ -107,6 +107,9 @@ def test_inference_uses_the_running_statistics(device):
     assert_matches(call, module, x)
     assert len(call.job["tasks"]) == 1 and call.error < 1e-4
     assert torch.equal(opsmith.load("kept.so")(x), call(x))
+    array = x.cpu().numpy()
+    for same in array, np.asfortranarray(array), np.broadcast_to(array, x.shape):
+        assert np.array_equal(call(same), call(x).cpu().numpy())
 
 
 def test_training_mode_is_kept_and_announced(device):
@@ -207,6 +210,43 @@ def test_operators_that_are_composed_of_others(device):
     if device == "cpu":
         with pytest.raises(opsmith.InputError, match="index is outside"):
             call(x, target + 1)
+
+
+def test_a_kept_library_has_the_modules_names_and_follows_rules(device, tmp_path):
+    rules, x = tmp_path / "mine.op", torch.randn(3, 4)
+    rules.write_text("rule tanh(x) -> sin(x)\n")
+    module = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.ReLU())
+    tuned(module, x, output="kept.so", rules=rules, tolerance=10)
+    library = opsmith.load("kept.so")
+    assert list(library.outputs) == ["relu"]
+    assert_matches(lambda x: library(input=x), lambda x: module[0](x).sin().relu(), x)
+    rules.write_text("\nrule tanh(x) -> sine(x)\n")
+    with pytest.raises(opsmith.InputError, match="mine.op:2:17: there is no operator 'sine'"):
+        tuned(module, x, output="kept.so", rules=rules)
+
+
+def test_ranges(device):
+    module = nn.Sequential(nn.Linear(4, 6), nn.Softmax(1), Function(lambda x: x / x.shape[1]))
+    call = tuned(module, torch.randn(1, 5, 4), dims={"T": (1, 40)}, output="kept.so")
+    assert call.library.inputs["input"].shape == (1, "T", 4)
+    for length in 1, 17, 40:
+        assert_matches(call, module, torch.randn(1, length, 4))
+    with pytest.raises(opsmith.InputError, match="41"):
+        call(torch.randn(1, 41, 4))
+    with pytest.raises(opsmith.InputError, match=r"free are \[2, 5\]; name the axes"):
+        tuned(module, torch.randn(2, 5, 4), dims={"T": (1, 40)})
+
+    module.insert(1, Function(torch.special.bessel_j0))
+    call = tuned(module, torch.randn(2, 5, 4), dims={"T": (3, 9)}, shapes={"input": (2, "T", 4)})
+    assert_matches(call, module, torch.randn(2, 9, 4))
+    with pytest.raises(opsmith.InputError, match=r"with T in 3\.\.9"):
+        call(torch.randn(2, 2, 4))
+
+
+def test_a_module_that_treats_an_extent_of_1_apart_is_refused(device):
+    module = Function(lambda x: x.squeeze() + 1)
+    with pytest.raises(opsmith.Error, match="does not match|cannot export"):
+        tuned(module, torch.randn(5, 4), dims={"T": (1, 9)}, shapes={"inputs_0": ("T", 4)})
 
 
 def test_what_cannot_be_tuned_says_why():

@@ -144,6 +144,25 @@ def test_attention():
     check(function, torch.randn(2, 2, 5, 8), torch.randn(2, 2, 7, 8), torch.rand(5, 7) > 0.5)
 
 
+def test_pytorchs_fused_transformer_layers():
+    attention = nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    late = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    early = nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True, norm_first=True)
+    for parameter in *attention.parameters(), *late.parameters(), *early.eval().parameters():
+        nn.init.normal_(parameter, std=0.5)
+
+    def function(x, padding, mask):
+        return (
+            *attention(x, x, x, padding),
+            *attention(x, x, x, attn_mask=mask, average_attn_weights=False),
+            late(x, src_key_padding_mask=padding),
+            early(x, mask),
+        )
+
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    check(function, torch.randn(2, 5, 8), padding, torch.ones(5, 5).triu(1).bool())
+
+
 def test_strides_are_pytorchs():
     module, x = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 6, 6)
     check(module, x.contiguous(memory_format=torch.channels_last))
@@ -209,6 +228,14 @@ def test_a_frozen_buffer_that_another_graph_changes_is_not_stale():
         assert_same(call(x), x * count)
 
 
+def test_a_buffer_without_a_version_is_not_frozen():
+    with torch.inference_mode():
+        module, x = nn.BatchNorm1d(4).eval(), torch.randn(2, 4)
+        call = check(module, x, freeze=True)
+        module.running_mean.add_(1)
+        assert_same(call(x), module(x))
+
+
 def test_invalid_indices_raise_as_in_pytorch(device):
     def function(table, ids, divisor):
         return F.embedding(ids, table) * 2, table[:, ids - 3], ids // divisor
@@ -237,6 +264,18 @@ def test_what_opsmith_lacks_stays_in_pytorch():
         opsmith.InputError, match=r"bessel_j0.* at .*test_torch_backend.py:\d+ stays"
     ):
         compiled(with_unknown_operators, fallback=False)(x)
+
+
+def test_an_operator_that_is_known_to_lose_stays_in_pytorch(monkeypatch):
+    def function(x, index):
+        return x.scatter_add(1, index, x).relu()
+
+    monkeypatch.setattr(program, "race", lambda *_: [1, 2])
+    inputs = torch.randn(64, 64), torch.randint(64, (64, 2))
+    scatter, rest = opsmith.explain(function, inputs).parts
+    assert (scatter.runs_in, rest.runs_in) == ("pytorch", "opsmith") and "faster" in scatter.note
+    (whole,) = opsmith.explain(function, inputs, fallback=False).parts
+    assert whole.runs_in == "opsmith" and whole.error < 1e-6
 
 
 def test_what_the_compiler_refuses_stays_in_pytorch(monkeypatch):
@@ -269,15 +308,70 @@ def test_gradients_stay_in_pytorch():
     assert not libraries()
 
 
-def test_dynamic_shapes():
-    def function(x, scale):
-        return x.reshape(-1, 2).softmax(0) * x.shape[0] * scale
+def check_sizes(function, shapes, *others, **options):
+    """An axis is dynamic if the shapes differ in it."""
+    call = compiled(function, **{"fallback": False} | options)
+    for shape in shapes:
+        x = torch.randn(shape)
+        for axis, extents in enumerate(zip(*shapes, strict=True)):
+            if len(set(extents)) > 1:
+                torch._dynamo.maybe_mark_dynamic(x, axis)
+        assert_same(call(x, *others), function(x, *others), check_stride=True)
 
-    call = compiled(function, dynamic=True)
-    for rows in [*range(2, 13), 2]:
-        x = torch.randn(rows, 4)
-        assert_same(call(x, rows / 4), function(x, rows / 4))
-    assert len(libraries()) == backend._MAX_SIZES
+
+def test_a_range_widens_when_a_call_falls_outside():
+    def function(x):
+        rows = x.shape[0]
+        places = torch.arange(rows)[:, None]
+        return x.reshape(-1, 2).softmax(0) * rows, (x[1:] + x[-1]).T / rows**0.5, x.var(0) + places
+
+    check_sizes(function, [(rows, 4) for rows in (5, 4, 16, 9)])
+    assert len(libraries()) == 1
+    check_sizes(function, [(rows, 4) for rows in (17, 5, 64)])
+    assert len(libraries()) == 2
+
+
+def test_a_range_that_the_user_marks_is_one_library():
+    module = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    call = compiled(module, fallback=False, freeze=True)
+    for length in 3, 100, 2, 37:
+        x = torch.randn(2, length, 8)
+        torch._dynamo.mark_dynamic(x, 1, min=2, max=100)
+        assert_same(call(x), module(x))
+    assert len(libraries()) == 1
+
+
+def test_a_range_of_images():
+    check_sizes(network(), [(2, 3, 9, 12), (3, 3, 16, 8), (2, 3, 13, 21)], freeze=True)
+    assert len(libraries()) == 1
+
+
+def test_a_region_gets_sizes_that_its_tensors_lack():
+    def function(x):
+        flat = torch.special.bessel_j0((x + 1).flatten())
+        return flat.view(x.shape).sum(1), x.shape[0] * 2
+
+    check_sizes(function, [(3, 4), (5, 2), (6, 7)], fallback=True)
+    assert len(libraries()) == 2
+
+
+def test_what_no_range_serves_is_compiled_for_each_size(monkeypatch):
+    monkeypatch.setattr(backend, "_MAX_SIZES", 2)
+
+    def function(x):
+        return (x + 1).as_strided((2, 2), (1, 2))
+
+    check_sizes(function, [(rows, 4) for rows in (2, 3, 4, 5, 2, 5)], fallback=True)
+    assert len(libraries()) == 2
+
+
+def test_pythons_numbers_may_change():
+    def function(x, scale, shift):
+        return x * scale + shift
+
+    call, x = compiled(function, dynamic=True), torch.randn(3, 4)
+    for scale, shift in (0.5, 3), (0.25, 9), (2.0, -4), (0.5, 0), (0.5, 2**40):
+        assert_same(call(x, scale, shift), function(x, scale, shift))
 
 
 def test_narrow_types_and_autocast(device):
@@ -300,6 +394,28 @@ def test_processes_share_the_cache(device):
     before = library.stat().st_ino
     check(lambda x: x * 3 + 1, torch.randn(4))
     assert libraries() == [library] and library.stat().st_ino == before
+
+
+def test_a_second_start_does_not_trace_again(monkeypatch, device):
+    def function(x):
+        return torch.special.bessel_j0(module(x).T * torch.tensor([2.0, 3.0])) + 1
+
+    def start(x):
+        torch.compiler.reset()
+        check(function, x, freeze=True, fallback=True)
+
+    if device != "cpu":
+        pytest.skip("a default device is a mode, under which no trace is kept")
+    module, x = network(), torch.randn(2, 3, 8, 8)
+    start(x)
+    module = network()
+    with monkeypatch.context() as patch:
+        patch.delattr(backend, "aot_autograd")
+        start(x)
+    start(x.transpose(2, 3))
+    module[1].eps = 0.5
+    start(x)
+    assert len(list(Path("opsmith").glob("traces/*"))) == 3
 
 
 def test_a_damaged_cache_is_mended():

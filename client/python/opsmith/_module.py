@@ -50,7 +50,8 @@ def tune_module(
 
     Raises Error if the result differs from the module's on the example inputs by more than
     `tolerance`. `output` keeps the library as a file. The other options are `tune`'s, and the
-    target and the GPU are by default the inputs'.
+    target and the GPU are by default the inputs'. `dims` gives ranges to the axes that `shapes`
+    names, or else to those that the module leaves free.
     """
     check_names(options, TuneOptions)
     from opsmith._torch.example import Example
@@ -58,8 +59,10 @@ def tune_module(
 
     example = Example(module, example_inputs)
     tuning = Tuning(example, output, {**options, "progress": progress})
-    results = tuning.call(*example.inputs)
-    error = example.compare(results, tolerance, tuning.job["tf32"], tuning.blame)
+    error = max(
+        each.compare(tuning.call(*each.inputs), tolerance, tuning.job["tf32"], tuning.blame)
+        for each in tuning.examples()
+    )
     return TunedModule(tuning.call, tuning.library, example.structure, tuning.job, error)
 
 

@@ -30,7 +30,7 @@ class Space(TypedDict, total=False):
 
     dims: Mapping[str, int | tuple[int, int] | str] | None
     typical: Mapping[str, int | Sequence[int]] | None
-    shapes: Mapping[str, Sequence[int]] | None
+    shapes: Mapping[str, Sequence[int | str]] | None
     rules: FilePath | None
     target: str | None
     threads: int | None

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from opsmith._torch.sizes import Size
 from opsmith._torch.writer import (
     TRANSLATIONS,
     Operand,
@@ -88,7 +89,7 @@ def _arithmetic(count: int, form: Form, *defaults: float) -> Callable[..., str]:
 
 def _stand_in(operand: Operand) -> Any:
     if not isinstance(operand, Value):
-        return operand
+        return 0 if isinstance(operand, Size) else operand
     with torch.utils._python_dispatch._disable_current_modes():
         return torch.empty([1] * min(operand.rank, 1), dtype=operand.dtype, device="meta")
 
@@ -151,7 +152,7 @@ def _check_divisor(w: Writer, out: Value, divisor: Operand) -> None:
     if isinstance(divisor, Value):
         w.raise_if(f"{typed(divisor, out.dtype)} == 0")
     else:
-        need(divisor != 0, "it divides by zero")
+        need(divisor, "it divides by zero")
 
 
 @translates("remainder")

@@ -1,7 +1,8 @@
 """Runs and exports a PyTorch module, and judges other results against its own."""
 
+import inspect
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -70,6 +71,13 @@ def _largest_finite_gap(actual: torch.Tensor, exact: torch.Tensor) -> float:
     return float(gaps.max()) if gaps.numel() else 0.0
 
 
+def _parameter_names(module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> list[str]:
+    names: list[str] = []
+    for name, value in inspect.signature(module.forward).bind(*inputs).arguments.items():
+        names += [f"{name}_{i}" for i in range(len(value))] if type(value) is tuple else [name]
+    return names
+
+
 class Example:
     """A module, inputs for it, and its outputs. Neither the module nor the inputs change."""
 
@@ -84,6 +92,7 @@ class Example:
         self.inputs = tuple(tensor.detach() for tensor in given)
         self.device = self.inputs[0].device
         leaves, structure = _pytree.tree_flatten_with_path(self._run())
+        self.input_names = _parameter_names(module, self.inputs)
         self._expected = [leaf for _, leaf in leaves]
         others = [
             f", but result{_pytree.keystr(path)} is a {type(leaf).__name__}"
@@ -95,16 +104,36 @@ class Example:
             raise InputError(f"{self.name} {rule}{''.join(others[:1])}")
         self.structure = None if structure.is_leaf() else structure
 
-    def export(self) -> tuple[torch.fx.GraphModule, dict[torch.fx.Node, torch.Tensor]]:
-        """A functional graph that gives the outputs, and the values of its first inputs."""
+    def shortened(self, places: Iterable[tuple[int, int]]) -> "Example":
+        """With an extent of 1 at each input's position and axis."""
+        inputs = list(self.inputs)
+        for position, axis in places:
+            inputs[position] = inputs[position].narrow(axis, 0, 1)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Example(self._module, inputs)
+
+    def export(
+        self, dims: Mapping[tuple[int, int], Any]
+    ) -> tuple[torch.fx.GraphModule, dict[torch.fx.Node, torch.Tensor]]:
+        """A functional graph that gives the outputs, and the values of its first inputs.
+
+        `dims` has the exporter's Dim for an input's position and axis.
+        """
+        copies, shapes = self.copies(), torch.export.ShapesCollection()
+        for index, tensor in enumerate(copies):
+            shapes[tensor] = {axis: dim for (at, axis), dim in dims.items() if at == index}
         try:
             with warnings.catch_warnings(), torch.no_grad():
                 # The exporter's own are about its internals, or about a mode that `_run` judges.
                 warnings.simplefilter("ignore")
-                exported = torch.export.export(self._module, self.copies(), strict=False)
+                exported = torch.export.export(
+                    self._module, copies, dynamic_shapes=shapes if dims else None, strict=False
+                )
                 exported = exported.run_decompositions({})
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
+            # The first line of a complaint about a range says nothing.
+            cause = " ".join(map(str.strip, str(error).strip().splitlines()[: 2 if dims else 1]))
             raise InputError(f"PyTorch cannot export {self.name}: {cause}") from error
         graph, signature = exported.graph, exported.graph_signature
         results = zip(signature.output_specs, graph.output_node().args[0], strict=True)
@@ -119,7 +148,11 @@ class Example:
         return exported.graph_module, weights
 
     def compare(
-        self, results: Any, tolerance: float | None, tf32: bool, blame: Callable[[float], str]
+        self,
+        results: Any,
+        tolerance: float | None,
+        tf32: bool,
+        blame: Callable[["Example", float], str],
     ) -> float:
         """Returns the largest difference, or raises Error if it is past the tolerance.
 
@@ -143,7 +176,7 @@ class Example:
             raise Error(
                 f"the tuned {self.name} does not match the module: output "
                 f"{differences.index(worst)} differs by {worst:.2g} of its largest magnitude, and "
-                f"the tolerance is {tolerance:g}; {blame(tolerance)}"
+                f"the tolerance is {tolerance:g}; {blame(self, tolerance)}"
             )
         return worst
 

@@ -1,5 +1,6 @@
 """Translations of operators that read or write at indices."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -76,7 +77,7 @@ def _look_up(w: Writer, out: Value, x: Value, given: Sequence[Value | None]) -> 
         # Narrow indices fill twice as many lanes.
         forward = w.let(f"i32(where({index} < 0, {index} + {extent}, {index}))")
         own = zip(shared[rank - index.rank :], index.shape, strict=True)
-        point.append(at(forward, (name if size > 1 else 0 for name, size in own)))
+        point.append(at(forward, (0 if size == 1 else name for name, size in own)))
     return w.formula(out.shape, f"{at(x, point)} else 0")
 
 
@@ -100,6 +101,11 @@ def _spread(x: Value, shape: Sequence[int]) -> str:
     return f"expand({trimmed}, shape={list(shape)})" if shape else trimmed
 
 
+def _broadcast_shape(shapes: Sequence[Sequence[int]]) -> list[int]:
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return [next((extent for extent in column if extent != 1), 1) for column in columns][::-1]
+
+
 @translates("index_put _unsafe_index_put")
 def _index_put(
     w: Writer,
@@ -117,7 +123,8 @@ def _index_put(
         return f"where({condition}, {reshaped(values, [])}, {x})"
     for axis, index in chosen.items():
         _check_range(w, index, -x.shape[axis], x.shape[axis])
-    shared = list(torch.broadcast_shapes(*(index.shape for index in chosen.values())))
+    w.loses_on(x)
+    shared = _broadcast_shape([index.shape for index in chosen.values()])
     columns = (
         reshaped(f"i64({_spread(index, shared)})", [*shared, 1]) for index in chosen.values()
     )
@@ -148,6 +155,7 @@ def _masked_scatter(w: Writer, out: Value, x: Value, mask: Value, source: Value)
 def _scattered(w: Writer, x: Value, dim: int, index: Value, source: Operand, reduction: str) -> str:
     x, index = _with_an_axis(w, x), _with_an_axis(w, index)
     _check_range(w, index, 0, x.shape[dim])
+    w.loses_on(x)
     if isinstance(source, Value):
         updates = (
             f"slice({_with_an_axis(w, source)}, starts={[0] * x.rank}, ends={list(index.shape)})"

@@ -148,7 +148,8 @@ def _max_pool(count: int) -> Callable[..., Any]:
         for tap, (k, s, p, d) in enumerate(zip(*sizes, strict=True)):
             axis = x.rank - count + tap
             places.append(f"(i{axis} * {s} + k{tap} * {d} - {p})")
-            ends.append(max(p, (y.shape[axis] - 1) * s + (k - 1) * d + 1 - p - x.shape[axis]))
+            reach = (y.shape[axis] - 1) * s + (k - 1) * d + 1 - p - x.shape[axis]
+            ends.append(max(p, reach) if ceil_mode else p)
         window = {"kernel_shape": sizes[0], "strides": sizes[1], "dilations": sizes[3]}
         best = w.let(_pooled("max_pool", x, y, count, **window, pads=sizes[2] + ends))
         if out is y:

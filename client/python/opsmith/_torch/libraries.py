@@ -34,7 +34,7 @@ _SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 WORKLOAD_FILE = "region.op"
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
@@ -48,7 +48,7 @@ def _machine(device: torch.device) -> object:
     return program.st_size, program.st_mtime_ns, cpu, gpu
 
 
-def _cache_folder(given: Any) -> Path | None:
+def cache_folder(given: Any) -> Path | None:
     """None if it cannot be written."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(given or Path(home, "opsmith"))
@@ -73,6 +73,14 @@ def _share_of_budget(options: Mapping[str, Any], share: float) -> dict[str, Any]
     return {"time": time and f"{time * share:.6f}", "trials": trials and -int(-trials * share // 1)}
 
 
+def rules_text(options: Mapping[str, Any]) -> str | None:
+    path = options.get("rules")
+    try:
+        return Path(path).read_text() if path else None
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
 def conditions_of(job: Job) -> dict[str, Any]:
     """A job may have run on another machine, whose winners are the ones to take."""
     return {"target": job["target"], "device_model": job["device"], "threads": job["threads"]}
@@ -93,16 +101,15 @@ class Libraries:
         self._device = device
         self.strict = strict
         self._scratch = tempfile.TemporaryDirectory()
-        cache = None if strict else _cache_folder(options.get("cache"))
+        cache = None if strict else cache_folder(options.get("cache"))
         self._cache = cache or Path(self._scratch.name)
         self._winners: list[Best] | None = None
 
     def library_for(self, text: str, share: float) -> Path:
         """`share` is the workload's part of the budget, or 0. The file may go with this object."""
-        rules = self._options.get("rules")
-        space = select(self._options, Space) | {"rules": rules and Path(rules).read_text()}
+        space = select(self._options, Space) | {"rules": rules_text(self._options)}
         conditions = space, self._options.get("device_model")
-        folder = self._cache / _digest(text, conditions, _machine(self._device))
+        folder = self._cache / digest(text, conditions, _machine(self._device))
         folder.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as drafts:
             workload = Path(drafts, WORKLOAD_FILE)
@@ -119,7 +126,7 @@ class Libraries:
 
     def _receipt(self, library: Path) -> Path:
         """Exists once this budget has been spent on the workload, and led to this library."""
-        return library.with_suffix(f".{_digest(select(self._options, JobOptions))}")
+        return library.with_suffix(f".{digest(select(self._options, JobOptions))}")
 
     def _should_tune(self, folder: Path, workload: Path) -> bool:
         if self.strict:
@@ -152,13 +159,14 @@ class Libraries:
             tasks = _program.run_on(
                 workload, ["tasks", "--json"], select(self._options, Space), False
             )
-            own = [task["task"] for task in json.loads(tasks)]
+            # The winners of a task with ranges are those of its samples.
+            own = [x["task"] for task in json.loads(tasks) for x in task.get("samples") or [task]]
             draft = workload.with_name(listing.name)
             draft.write_text(json.dumps(own))
             draft.replace(listing)
         fields = "task", "target", "device", "threads", "tf32", "cold_weights", "schedule"
         records = cast(list[dict[str, Any]], [best for best in winners if best["task"] in own])
-        return folder / f"{_digest(sorted([best[name] for name in fields] for best in records))}.so"
+        return folder / f"{digest(sorted([best[name] for name in fields] for best in records))}.so"
 
     def _compile(self, folder: Path, workload: Path, lookup: Mapping[str, Any]) -> Path:
         library = self._path(folder, workload)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from opsmith._torch.sizes import larger
 from opsmith._torch.writer import (
     Operand,
     Value,
@@ -82,7 +83,7 @@ def _ones(w: Writer, out: Value, *_: object, **__: object) -> str:
 @translates("arange.start arange.start_step")
 def _arange(w: Writer, out: Value, start: float, end: float, step: float = 1, **_: object) -> str:
     # PyTorch computes floats in f64, which shows where the terms cancel.
-    need(start * step >= 0 or start % 1 == step % 1 == 0, "it counts in fractions towards zero")
+    need(start % 1 == step % 1 == 0 or start * step >= 0, "it counts in fractions towards zero")
     need(out.dtype.is_floating_point or start % 1 == step % 1 == 0, "it truncates fractions")
     dtype = wide(out.dtype)
     counts = w.formula(out.shape, f"{type_name(dtype)}(i0)")
@@ -111,27 +112,36 @@ def _transpose(w: Writer, out: Value, x: Value, a: int = 0, b: int = -1) -> str:
     return _permute(w, out, x, order)
 
 
-def _stretch(x: Value, axis: int, taken: range) -> str:
-    return f"slice({x}, starts={taken.start}, ends={taken.stop}, axes={axis}, steps={taken.step})"
+def _stretch(x: Value, axis: int, start: int, count: int, step: int = 1) -> str:
+    if count == x.shape[axis]:
+        return str(x)
+    end = start + (count - 1) * step + 1
+    return f"slice({x}, starts={start}, ends={end}, axes={axis}, steps={step})"
+
+
+def _position(index: int | None, extent: int) -> int:
+    """Of an index that may count from the end."""
+    return 0 if index is None else index if index >= 0 else larger(index + extent, 0)
 
 
 @translates("slice.Tensor")
 def _slice(
     w: Writer, out: Value, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> str:
-    return _stretch(x, dim, range(x.shape[dim])[start:end:step])
+    return _stretch(x, dim, _position(start, x.shape[dim]), out.shape[dim], step)
 
 
 @translates("select.int")
 def _select(w: Writer, out: Value, x: Value, dim: int, index: int) -> str:
-    return reshaped(_stretch(x, dim, range(x.shape[dim])[index:][:1]), out.shape)
+    return reshaped(_stretch(x, dim, _position(index, x.shape[dim]), 1), out.shape)
 
 
 @translates("split.Tensor split_with_sizes unsafe_split.Tensor")
 def _split(w: Writer, out: Sequence[Value], x: Value, sizes: object, dim: int = 0) -> list[str]:
     parts, start = [], 0
     for part in out:
-        parts.append(_stretch(x, dim, range(start, start := start + part.shape[dim])))
+        parts.append(_stretch(x, dim, start, part.shape[dim]))
+        start += part.shape[dim]
     return parts
 
 
@@ -152,7 +162,7 @@ def _slice_scatter(
     step: int = 1,
 ) -> str:
     point, axis = indices(x.rank), dim % x.rank
-    offset = f"(i{axis} - {range(x.shape[axis])[start:end].start})"
+    offset = f"(i{axis} - {_position(start, x.shape[axis])})"
     inside = at(w.let(typed(source, x.dtype)), replaced(point, axis, f"{offset} / {step}"))
     value = f"{inside} else {at(x, point)}"
     if step > 1:
@@ -164,7 +174,7 @@ def _slice_scatter(
 def _select_scatter(w: Writer, out: Value, x: Value, source: Value, dim: int, index: int) -> str:
     shape = tuple(replaced(x.shape, dim, 1))
     layer = Value(w.let(reshaped(source, shape)), shape, source.dtype)
-    return _slice_scatter(w, out, x, layer, dim, index % x.shape[dim])
+    return _slice_scatter(w, out, x, layer, dim, index)
 
 
 @translates("cat prims::cat")
@@ -216,8 +226,9 @@ def _flip(w: Writer, out: Value, x: Value, dims: Sequence[int]) -> str:
 
 @translates("repeat")
 def _repeat(w: Writer, out: Value, x: Value, repeats: object) -> str:
-    last = indices(out.rank)[out.rank - x.rank :]
-    return w.formula(out.shape, at(x, map("{} % {}".format, last, x.shape)))
+    last = zip(range(out.rank - x.rank, out.rank), x.shape, strict=True)
+    point = [f"i{axis}" if n == out.shape[axis] else f"i{axis} % {n}" for axis, n in last]
+    return w.formula(out.shape, at(x, point))
 
 
 @translates("unfold")

@@ -1,4 +1,4 @@
-"""A functional ATen graph of static shapes, compiled: its regions, and what stays in PyTorch."""
+"""A functional ATen graph, compiled: its regions, and what stays in PyTorch."""
 
 import math
 import operator
@@ -26,6 +26,8 @@ from opsmith._torch.regions import (
     partition,
     tensor_of,
 )
+from opsmith._torch.sizes import Varies, as_seen
+from opsmith._torch.writer import Value
 
 _REFUSAL = re.compile(rf"{re.escape(WORKLOAD_FILE)}:(\d+):\d+: (.*)")
 _RACE_ROUNDS = 3
@@ -65,8 +67,13 @@ def race(calls: Sequence[Call], args: Sequence[Any], device: torch.device) -> li
 
 def _effort(region: Region) -> int:
     """A rough measure, by which regions share a budget."""
-    tensors = map(tensor_of, [*region.inputs, *filter(does_work, region.nodes)])
-    return 1 + sum(x.numel() for x in tensors if isinstance(x, torch.Tensor))
+    values = map(region.translation.values.get, [*region.inputs, *filter(does_work, region.nodes)])
+    return 1 + sum(math.prod(map(as_seen, x.shape)) for x in values if isinstance(x, Value))
+
+
+def _fixed(shape: Sequence[object]) -> list[int | None]:
+    """Each call checks the extents that vary."""
+    return [extent if isinstance(extent, int) else None for extent in shape]
 
 
 def _in_pytorch(region: Region) -> Call:
@@ -97,13 +104,18 @@ class Program:
         frozen: Mapping[Node, torch.Tensor],
         fallback: bool,
     ) -> None:
-        """`frozen` has the values of those inputs that are constants."""
+        """`frozen` has the values of those inputs that are constants.
+
+        Raises Varies if the compiler refuses a region for a range.
+        """
         self.translation = translation
         self.libraries = libraries
         module = translation.module
         attributes = module.graph.find_nodes(op="get_attr")
         literals = {node: operator.attrgetter(node.target)(module) for node in attributes}
         constants = {**literals, **frozen}
+        for node in translation.slow if fallback and not libraries.tunes else ():
+            translation.refuse(node, "PyTorch is faster, as a rule; a budget would time both")
         self.steps: list[Compiled | Node] = [
             step if isinstance(step, Node) else self._load(step[0], step[1], step[2], constants)
             for step in self._compile(constants.keys(), fallback)
@@ -142,7 +154,7 @@ class Program:
     ) -> list[Node | tuple[Region, Workload, Path]]:
         """What the compiler refuses is left to PyTorch, and the rest is cut up again."""
         if not fallback and (reason := refusal(self.translation)):
-            raise InputError(reason)
+            raise (Varies if self.translation.dimensions else InputError)(reason)
         steps = partition(self.translation)
         total = sum(_effort(step) for step in steps if isinstance(step, Region))
         compiled: list[Node | tuple[Region, Workload, Path]] = []
@@ -161,6 +173,8 @@ class Program:
 
     def _leave_out(self, region: Region, workload: Workload, error: Error, fallback: bool) -> None:
         """The node that the error points at, or else the region. A bad option is the user's."""
+        if workload.dimensions:
+            raise Varies(str(error))
         found = _REFUSAL.search(str(error))
         if not found:
             if isinstance(error, InputError) or self.libraries.strict or not fallback:
@@ -176,8 +190,8 @@ class Program:
         device = self.translation.device
         weights = {f"w{i}": constants[port.node] for i, port in enumerate(workload.constants)}
         library = load(path, weights, device=device.index or 0)
-        ports = [(str(y.value.dtype), y.stored_shape) for y in workload.outputs]
-        given = [(f"torch.{y.dtype}", list(y.shape)) for y in library.outputs.values()]
+        ports = [(str(y.value.dtype), _fixed(y.stored_shape)) for y in workload.outputs]
+        given = [(f"torch.{y.dtype}", _fixed(y.shape)) for y in library.outputs.values()]
         assert given[: len(ports)] == ports, f"{path} gives {given}, not {ports}"
         guarded = [node for node in region.inputs if node.op == "placeholder"]
         call = region_call(library, workload, device, region.inputs, guarded, _in_pytorch(region))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from opsmith._torch.sizes import larger
 from opsmith._torch.writer import (
     Value,
     Writer,
@@ -76,7 +77,7 @@ def _var_mean(
 ) -> tuple[str, str]:
     axes, data = _axes(x, dim), w.let(typed(x, torch.float32))
     count = math.prod(x.shape[axis] for axis in axes)
-    freedom = float(max(0, count - (1 if correction is None else correction)))
+    freedom = typed(larger(count - (1 if correction is None else correction), 0), torch.float32)
     mean = w.let(_reduced("mean", data, axes))
     gap = w.let(f"{data} - {mean}")
     variance = f"{_reduced('sum', f'{gap} * {gap}', axes, keepdim)} / {freedom}"
@@ -118,6 +119,8 @@ translates("argmin min.dim")(_extreme("min"))
 
 def _scan(name: str) -> Callable[..., str]:
     def translation(w: Writer, out: Value, x: Value, dim: int, dtype: Any = None) -> str:
+        if name == "cumprod" and out.dtype.is_floating_point:
+            w.loses_on(x)
         data, axis = _row(x, dim, out.dtype)
         return _result(f"{name}({data}, axis={axis})", out)
 
@@ -140,6 +143,7 @@ def _sort(
 ) -> Iterable[str]:
     need(not out[0].fault, out[0].fault)
     data, axis = _row(x, dim, x.dtype)
+    w.loses_on(x)
     count = out[0].shape[axis] if x.rank else 1
     results = w.let_several(2, f"top_k({data}, k={count}, axis={axis}, largest={int(descending)})")
     return map(_result, results, out)
@@ -168,7 +172,7 @@ def _cdist(w: Writer, out: Value, a: Value, b: Value, p: float, mode: int | None
 
     def read(x: Value, index: str) -> str:
         own = zip(batch[out.rank - x.rank :], x.shape, strict=False)
-        return at(x, [*(name if extent > 1 else 0 for name, extent in own), index, "k"])
+        return at(x, [*(0 if extent == 1 else name for name, extent in own), index, "k"])
 
     gap, terms = f"abs(f32({read(a, row)}) - f32({read(b, column)}))", f"(k:{a.shape[-1]})"
     forms = {

@@ -1,6 +1,7 @@
 """Cuts a functional ATen graph into regions, each of which is one workload."""
 
 import functools
+import math
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,9 +12,20 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from opsmith._torch.writer import TYPES, Unsupported, Value, Writer, inverse, need, transposed
+from opsmith._torch.sizes import SYMBOLIC, Dimension, Dimensions, Varies, as_seen
+from opsmith._torch.writer import (
+    TYPES,
+    Unsupported,
+    Value,
+    Writer,
+    depends_on_data,
+    inverse,
+    need,
+    transposed,
+)
 
 _NAME = re.compile(r"\bv\d+\b")
+_DIMENSION = re.compile(r"\bd\d+\b")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _BY_STRIDES = ("as_strided", "as_strided_copy", "as_strided_scatter")
 
@@ -43,10 +55,34 @@ def _name_of(node: Node) -> str:
     return getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
 
 
+def reads_strides(module: GraphModule) -> bool:
+    return any(_name_of(node) in _BY_STRIDES for node in module.graph.nodes)
+
+
+def _is_number(node: Node) -> bool:
+    reads_data = torch.Tag.data_dependent_output in getattr(node.target, "tags", ())
+    is_result = reads_data or node.target is operator.getitem
+    return isinstance(tensor_of(node), (int, float, *SYMBOLIC)) and not is_result
+
+
 def is_view(node: Node) -> bool:
+    """Arithmetic on sizes counts, since it also costs nothing to repeat."""
+    if _is_number(node):
+        return True
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
     return getattr(node.target, "is_view", False) or _name_of(node) == "_unsafe_view"
+
+
+def _holds_a_number(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.float64 and value.dim() == 0
+
+
+def _wraps_a_size(node: Node) -> bool:
+    """For arithmetic in f64, which stays in PyTorch and can then come before every region."""
+    return _name_of(node) == "scalar_tensor" and all(
+        _holds_a_number(tensor_of(user)) for user in node.users
+    )
 
 
 def does_work(node: Node) -> bool:
@@ -57,23 +93,28 @@ def does_work(node: Node) -> bool:
     if isinstance(result, torch.Tensor) and isinstance(result.numel(), int) and not result.numel():
         return False
     operands = [x for x in map(tensor_of, node.all_input_nodes) if isinstance(x, torch.Tensor)]
-    if all(x.dtype == torch.float64 and x.dim() == 0 for x in operands):
+    if _wraps_a_size(node) or (_holds_a_number(result) and not any(x.dim() for x in operands)):
+        return False
+    if all(map(_holds_a_number, operands)):
         return not operands and isinstance(result, torch.Tensor | tuple | list)
     return True
 
 
-def _memory_order(tensor: torch.Tensor) -> list[int] | None:
-    """Its axes from the outermost, or None if it has gaps or overlaps."""
-    order = list(range(tensor.dim()))
-    if tensor.is_contiguous():
-        return order
-    order.sort(key=lambda axis: -tensor.stride(axis))
-    size = 1
-    for axis in reversed(order):
-        if tensor.shape[axis] > 1 and tensor.stride(axis) != size:
-            return None
-        size *= tensor.shape[axis]
-    return order
+def _memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+    """A tensor's axes from the outermost, or None if it has gaps or overlaps."""
+
+    def is_dense(order: Sequence[int]) -> bool:
+        dense = zip(order, _dense_strides([shape[axis] for axis in order]), strict=True)
+        return all(shape[axis] == 1 or strides[axis] == stride for axis, stride in dense)
+
+    order = list(range(len(shape)))
+    if not is_dense(order):
+        order.sort(key=lambda axis: -as_seen(strides[axis]))
+    return order if is_dense(order) else None
+
+
+def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass
@@ -84,39 +125,38 @@ class Port:
     value: Value
     order: list[int]
     strides: tuple[int, ...]
+    has_traced_strides: bool
 
     @property
     def stored_shape(self) -> list[int]:
         return [self.value.shape[axis] for axis in self.order]
 
 
-def _port(node: Node, value: Value, row_major: bool) -> Port:
-    tensor = tensor_of(node)
-    order = None if row_major else _memory_order(tensor)
-    if order is not None:
-        return Port(node, value, order, tensor.stride())
-    dense = torch.empty(value.shape, device="meta")
-    return Port(node, value, list(range(value.rank)), dense.stride())
-
-
 class Translation:
     """The statements for each node of a graph, or the reason why it has none."""
 
-    def __init__(self, module: GraphModule, device: torch.device) -> None:
+    def __init__(
+        self, module: GraphModule, device: torch.device, dimensions: Dimensions | None = None
+    ) -> None:
+        """Raises Varies if no statements serve the whole range of `dimensions`."""
         self.module = module
         self.device = device
+        self.dimensions = dimensions or Dimensions({})
         self.values: dict[Node, Any] = {}
         self.statements: dict[Node, list[str]] = {}
         self.checks: dict[Node, list[str]] = {}
         self.reasons: dict[Node, str] = {}
+        self.slow: list[Node] = []
         nodes = module.graph.nodes
-        self._strides_matter = any(_name_of(node) in _BY_STRIDES for node in nodes)
+        self._strides_matter = reads_strides(module)
+        if self._strides_matter and dimensions:
+            raise Varies("the graph reads strides")
         # Nothing may be reordered around an operator that writes in place.
         self._mutates = any(
             isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
             for node in nodes
         )
-        writer = Writer(device)
+        writer = Writer(device, self.dimensions)
         for node in nodes:
             if node.op == "call_function":
                 try:
@@ -126,6 +166,16 @@ class Translation:
                     self.reasons[node] = str(reason)
             if isinstance(tensor_of(node), torch.Tensor):
                 self.values[node] = writer.declare(tensor_of(node))
+            elif node.op == "placeholder" and _is_number(node):
+                self.values[node] = tensor_of(node)
+
+    def port(self, node: Node, row_major: bool) -> Port:
+        value, traced = self.values[node], self._strides_of(node)
+        order = None if row_major else _memory_order(value.shape, traced)
+        if order is not None:
+            return Port(node, value, order, traced, True)
+        dense = _dense_strides(value.shape)
+        return Port(node, value, list(range(value.rank)), dense, dense == traced)
 
     def refuse(self, node: Node, reason: str) -> None:
         """Leaves a translated node to PyTorch."""
@@ -133,25 +183,37 @@ class Translation:
             self.statements.pop(each, None)
             self.reasons[each] = reason
 
-    def _operand(self, node: Node) -> Any:
+    def _strides_of(self, node: Node) -> tuple[int, ...]:
+        return tuple(map(self.dimensions.size, tensor_of(node).stride()))
+
+    def _operand(self, writer: Writer, node: Node) -> Any:
         need(node in self.values, "a number depends on the data")
-        return self.values[node]
+        value = self.values[node]
+        return writer.number(value) if isinstance(value, SYMBOLIC) else value
 
     def _translate(self, writer: Writer, node: Node) -> None:
-        writer.statements, writer.checks = [], []
+        writer.statements, writer.checks, writer.is_slow = [], [], False
         need(not self._mutates, "the graph changes a tensor in place")
-        if node.target is operator.getitem:
+        need(not _wraps_a_size(node), "opsmith has no torch.float64")
+        if _is_number(node):
+            value = tensor_of(node)
+            is_known = all(operand in self.values for operand in node.all_input_nodes)
+            need(is_known and not depends_on_data(value), "a number depends on the data")
+        elif node.target is operator.getitem:
             source, index = node.all_input_nodes[0], node.args[1]
             need(source in self.statements, self.reasons.get(source, "it unpacks a list"))
             value = self.values[source][index]
         else:
-            args, kwargs = map_arg((node.args, node.kwargs), self._operand)
+            args, kwargs = map_arg((node.args, node.kwargs), lambda x: self._operand(writer, x))
             used: Any = [user.args[-1] for user in node.users if user.target is operator.getitem]
             value = writer.write(node.target, args, kwargs, tensor_of(node), used)
         if self._strides_matter and isinstance(value, Value) and not is_view(node):
             tensor = tensor_of(node)
             is_whole = tensor.untyped_storage().nbytes() == tensor.nbytes
-            need(is_whole and _memory_order(tensor) is not None, "its strides are read")
+            is_dense = _memory_order(tensor.shape, tensor.stride()) is not None
+            need(is_whole and is_dense, "its strides are read")
+        if writer.is_slow:
+            self.slow.append(node)
         self.values[node] = value
         self.statements[node], self.checks[node] = writer.statements, writer.checks
 
@@ -168,6 +230,13 @@ class Workload:
     body: list[str] = field(default_factory=list)
     # The node that each line of `body` is for.
     origins: list[Node | None] = field(default_factory=list)
+    dimensions: list[Dimension] = field(default_factory=list)
+
+    @property
+    def rulers(self) -> list[Dimension]:
+        """A library takes its extents from its inputs. Each of these needs one that is not read."""
+        given = {str(extent) for port in self.inputs for extent in port.value.shape}
+        return [each for each in self.dimensions if each.name not in given]
 
     @property
     def results(self) -> list[str]:
@@ -179,12 +248,17 @@ class Workload:
 
     def text(self) -> str:
         """The declarations share the first line."""
-        declarations = "; ".join(
-            f"{'input' if name[0] == 'x' else 'const'} {name} = "
-            f"{TYPES[port.value.dtype]}{port.stored_shape}"
-            for name, port in self.operands().items()
-        )
-        return "\n".join([declarations, *self.body, f"output {', '.join(self.results)}\n"])
+        declarations = [
+            *(f"dim {each.name} = {each.least}..{each.most}" for each in self.dimensions),
+            *(
+                f"{'input' if name[0] == 'x' else 'const'} {name} = "
+                f"{TYPES[port.value.dtype]}{port.stored_shape}"
+                for name, port in self.operands().items()
+            ),
+            *(f"input ruler_{each.name} = bool[{each.name}]" for each in self.rulers),
+        ]
+        last = f"output {', '.join(self.results)}\n"
+        return "\n".join(["; ".join(declarations), *self.body, last])
 
     def origin_of(self, line: int) -> Node | None:
         return self.origins[line - 2] if 0 <= line - 2 < len(self.origins) else None
@@ -213,12 +287,13 @@ class Region:
         """Its ports have PyTorch's strides unless `row_major`, or unless those leave gaps."""
         values, statements = self.translation.values, self.translation.statements
         # An empty tensor can be an operand, which the statements then leave out.
-        usable = [node for node in self.inputs if not values[node].fault]
+        usable = [x for x in self.inputs if isinstance(values[x], Value) and not values[x].fault]
+        port_of = self.translation.port
         checks = [name for node in self.nodes for name in self.translation.checks[node]]
         workload = Workload(
-            inputs=[_port(node, values[node], row_major) for node in usable if node not in frozen],
-            constants=[_port(node, values[node], True) for node in usable if node in frozen],
-            outputs=[_port(node, values[node], row_major) for node in self.outputs],
+            inputs=[port_of(node, row_major) for node in usable if node not in frozen],
+            constants=[port_of(node, True) for node in usable if node in frozen],
+            outputs=[port_of(node, row_major) for node in self.outputs],
             checked=bool(checks),
         )
         lines: list[tuple[str, Node | None]] = []
@@ -237,6 +312,8 @@ class Region:
                 _NAME.sub(lambda v: names.setdefault(v[0], f"v{len(names)}"), text)
             )
             workload.origins.append(origin)
+        named = set(_DIMENSION.findall(workload.text()))
+        workload.dimensions = [each for each in self.translation.dimensions if each.name in named]
         return workload
 
     @functools.cached_property
@@ -301,6 +378,7 @@ def partition(translation: Translation) -> list[Region | Node]:
     steps: list[Region | Node] = []
     for level, group in enumerate([[], *groups, []], start=-1):
         if outputs := [node for node in group if node in shared and node not in views]:
-            steps.append(Region(translation, group, _operands(group), outputs))
+            inputs = dict.fromkeys([*_operands(group), *(x.source for x in translation.dimensions)])
+            steps.append(Region(translation, group, list(inputs), outputs))
         steps += [node for node in nodes if node in outside and needs[node] == level]
     return steps

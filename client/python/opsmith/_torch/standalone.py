@@ -1,16 +1,18 @@
 """Writes a region and its weights as a workload whose library needs nothing at load.
 
 Only a model brings its own weights. So the region becomes an `op` in a rules file, and a model has
-one node that calls it. The field numbers are those of onnx.proto.
+one node that calls it, in the domain whose calls rules can see into. The field numbers are
+those of onnx.proto.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch.fx import Node
 
-from opsmith._torch.regions import Workload
+from opsmith._torch.regions import Port, Workload
 
 _ELEMENT_TYPES = {
     torch.float32: 1,
@@ -24,7 +26,8 @@ _ELEMENT_TYPES = {
 }
 _IR_VERSION = 9
 _OPSET = 20
-_DOMAIN = "opsmith"
+_DOMAIN = "opsmith.inline"
+_OPERATOR = "traced_module"
 _EXTERNAL = 1
 _ALIGNMENT = 64
 
@@ -54,8 +57,8 @@ def _node(name: str, op: str, inputs: Sequence[str], outputs: Sequence[str], dom
     )
 
 
-def _input(name: str, dtype: torch.dtype, shape: Sequence[int]) -> bytes:
-    dims = _field(1, *(_field(1, extent) for extent in shape))
+def _input(name: str, dtype: torch.dtype, shape: Sequence[int | str]) -> bytes:
+    dims = _field(1, *(_field(1 if isinstance(extent, int) else 2, extent) for extent in shape))
     return _field(1, name) + _field(
         2, _field(1, _field(1, _ELEMENT_TYPES[dtype]) + _field(2, dims))
     )
@@ -76,33 +79,54 @@ def _initializers(tensors: Mapping[str, torch.Tensor], path: Path) -> list[bytes
     return initializers
 
 
-def write_model(workload: Workload, weights: Mapping[Node, torch.Tensor], path: Path) -> str:
+def _output_names(workload: Workload, taken: Sequence[str]) -> list[str]:
+    names = list(taken)
+    for port in workload.outputs:
+        choices = (port.node.name + f"_{n}" * bool(n) for n in itertools.count())
+        names.append(next(name for name in choices if name not in names))
+    return names[len(taken) :]
+
+
+def _parameter(name: str, port: Port) -> str:
+    """It binds the dimensions that are its extents."""
+    extents = ["_" if isinstance(extent, int) else str(extent) for extent in port.value.shape]
+    return f"{name}: [{', '.join(extents)}]"
+
+
+def write_model(
+    workload: Workload,
+    weights: Mapping[Node, torch.Tensor],
+    input_names: Sequence[str],
+    dimension_names: Mapping[str, str],
+    path: Path,
+) -> str:
     """Returns the rules that the model needs. Its library fails where PyTorch would raise."""
-    operands, results = workload.operands(), workload.results
-    body = "\n".join([*workload.body, f"return {', '.join(results)}"])
-    rules = f"op module({', '.join(operands)}) {{\n{body}\n}}\n"
-    tensors = {name: weights[port.node] for name, port in operands.items() if port.node in weights}
-    given = ["unchecked", *results[1:]] if workload.checked else results
-    nodes = [_node(path.stem, "module", list(operands), given, _DOMAIN)]
+    parameters = ", ".join(itertools.starmap(_parameter, workload.operands().items()))
+    body = "\n".join([*workload.body, f"return {', '.join(workload.results)}"])
+    # No parameter of a Python function has a dot.
+    tensors = {f"weight.{i}": weights[port.node] for i, port in enumerate(workload.constants)}
+    operands, outputs = [*input_names, *tensors], _output_names(workload, input_names)
+    results = ["check.result", *outputs[1:], "check.index"] if workload.checked else outputs
+    nodes = [_node(path.stem, _OPERATOR, operands, results, _DOMAIN)]
     if workload.checked:
         # Of all that a library can compute, only a Gather makes the call fail.
-        tensors["truth"] = torch.ones(1, dtype=torch.bool)
+        tensors["check.true"] = torch.ones(1, dtype=torch.bool)
+        name = "check of indices and divisors"
         nodes += [
-            _node("check of indices and divisors", "Gather", ["truth", "invalid"], ["valid"], ""),
-            _node("", "Where", ["valid", "unchecked", "unchecked"], results[:1], ""),
+            _node(name, "Gather", ["check.true", "check.index"], ["check.valid"], ""),
+            _node("", "Where", ["check.valid", "check.result", "check.result"], outputs[:1], ""),
         ]
     inputs = [
-        _input(name, port.value.dtype, port.value.shape)
-        for name, port in operands.items()
-        if name not in tensors
+        _input(name, port.value.dtype, [dimension_names.get(str(n), n) for n in port.value.shape])
+        for name, port in zip(input_names, workload.inputs, strict=True)
     ]
     graph = (
         _field(1, *nodes)
         + _field(2, path.stem)
         + _field(5, *_initializers(tensors, path.with_suffix(".data")))
         + _field(11, *inputs)
-        + _field(12, *(_field(1, name) for name in results[: len(workload.outputs)]))
+        + _field(12, *(_field(1, name) for name in outputs))
     )
     opsets = _field(2, _OPSET), _field(1, _DOMAIN) + _field(2, 1)
     path.write_bytes(_field(1, _IR_VERSION) + _field(7, graph) + _field(8, *opsets))
-    return rules
+    return f"op {_OPERATOR}({parameters}) {{\n{body}\n}}\n"

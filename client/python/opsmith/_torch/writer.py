@@ -1,6 +1,8 @@
 """Writes ATen operators as statements of the operator language."""
 
+import collections
 import inspect
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,8 +10,12 @@ from typing import Any, TypeVar
 import torch
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+
+from opsmith._torch.decompositions import DECOMPOSITIONS
+from opsmith._torch.sizes import SYMBOLIC, Dimensions, Size, Varies, as_seen
 
 TYPES = {
     torch.float32: "f32",
@@ -22,9 +28,12 @@ TYPES = {
     torch.bool: "bool",
 }
 NARROW = (torch.float16, torch.bfloat16)
+_DECOMPOSITIONS = collections.ChainMap(DECOMPOSITIONS, decomposition_table)
 _MAX_RANK = 8
 # Some decompositions lead back to themselves.
 _MAX_DEPTH = 12
+# On fewer elements, a slow operator costs less than cutting a region in two.
+_MIN_SLOW_ELEMENTS = 4096
 
 
 class Unsupported(Exception):
@@ -33,7 +42,10 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor, which prints as its name. One that has a fault raises Unsupported instead."""
+    """A tensor, which prints as its name. One that has a fault raises Unsupported instead.
+
+    Here and in the translations, a Size may stand for any int.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -83,6 +95,8 @@ def typed(operand: Operand, dtype: torch.dtype) -> str:
     name = type_name(dtype)
     if isinstance(operand, Value):
         return str(operand) if operand.dtype == dtype else f"{name}({operand})"
+    if isinstance(operand, Size):
+        return f"{name}(i64({operand}))"
     need(isinstance(operand, int | float), f"a number is a {type(operand).__name__}")
     if dtype.is_floating_point:
         return f"{name}({float(operand)!r})"
@@ -136,6 +150,10 @@ def reshaped(tensor: Value | str, shape: Iterable[int]) -> str:
     return f"reshape({tensor}, shape={list(shape)})"
 
 
+def depends_on_data(number: Any) -> bool:
+    return not isinstance(number, int | float) and bool(free_unbacked_symbols(number))
+
+
 def _translation_of(operator: Any) -> Callable[..., Any] | None:
     name = operator._schema.name.removeprefix("aten::")
     return TRANSLATIONS.get(f"{name}.{operator._overloadname}") or TRANSLATIONS.get(name)
@@ -144,14 +162,17 @@ def _translation_of(operator: Any) -> Callable[..., Any] | None:
 class Writer:
     """Writes statements for tensors on one device. Every name is `v` and a number."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, dimensions: Dimensions) -> None:
         self.device = device
+        self.dimensions = dimensions
         self.statements: list[str] = []
         # Scalars that are not 0 when PyTorch would raise an error.
         self.checks: list[str] = []
+        # Whether the statements are known to be slower than PyTorch's operator.
+        self.is_slow = False
         self._count = 0
         self._depth = 0
-        self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
+        self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=dimensions.shape_env)
 
     def let(self, expression: object) -> str:
         return self.let_several(1, expression)[0]
@@ -171,15 +192,26 @@ class Writer:
         """PyTorch raises an error if any element of the condition is true."""
         self.checks.append(self.let(f"reduce_max(i32({condition}), keepdims=0)"))
 
+    def loses_on(self, x: Value) -> None:
+        """PyTorch does this in one serial pass or in place, which no kernel can."""
+        self.is_slow |= math.prod(map(as_seen, x.shape)) >= _MIN_SLOW_ELEMENTS
+
+    def number(self, symbolic: Any) -> Any:
+        """A Size for a SymInt, and a scalar tensor for a SymFloat."""
+        need(not depends_on_data(symbolic), "a number depends on the data")
+        if isinstance(symbolic, torch.SymFloat):
+            return Value(self.let(self.dimensions.real(symbolic)), (), torch.float32)
+        return self.dimensions.size(symbolic)
+
     def declare(self, tensor: torch.Tensor) -> Value:
         """A new name for a tensor of this type."""
         fault = ""
         shape: tuple[int, ...] = ()
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             fault = "a tensor is not dense"
-        elif not all(isinstance(number, int) for number in (*tensor.shape, *tensor.stride())):
+        elif any(map(depends_on_data, (*tensor.shape, *tensor.stride()))):
             fault = "a shape depends on the data"
-        elif 0 in (shape := tuple(tensor.shape)):
+        elif 0 in (shape := tuple(map(self.dimensions.size, tensor.shape))):
             fault = "a tensor is empty"
         elif tensor.dtype not in TYPES:
             fault = f"opsmith has no {tensor.dtype}"
@@ -229,7 +261,12 @@ class Writer:
             inspect.signature(translation).bind(self, types, *args, **kwargs)
         except TypeError:
             return NotImplemented
-        expressions = translation(self, types, *args, **kwargs)
+        try:
+            expressions = translation(self, types, *args, **kwargs)
+        except TypeError as error:
+            if not self.dimensions:
+                raise
+            raise Varies(f"{operator} needs a number: {error}") from None
         if isinstance(types, Value):
             return self._assign(types, expressions)
         given = [expressions] if isinstance(expressions, str) else list(expressions)
@@ -246,21 +283,24 @@ class Writer:
 
     def _decompose(self, operator: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """Runs PyTorch's definition in simpler operators on fake tensors, and writes those."""
-        decomposition = decomposition_table.get(operator, operator.decompose)
+        decomposition = _DECOMPOSITIONS.get(operator, operator.decompose)
         need(self._depth < _MAX_DEPTH, f"opsmith has no {operator}")
         recorder = _Recorder(self)
         self._depth += 1
         try:
             with self._fake_mode:
-                args, kwargs = tree_map_only(Value, recorder.fake, (args, kwargs))
+                args, kwargs = tree_map_only((Value, Size), recorder.fake, (args, kwargs))
                 # FX's own lists cannot be changed.
                 args = [list(arg) if isinstance(arg, list) else arg for arg in args]
                 with recorder:
                     results = decomposition(*args, **kwargs)
         except (RuntimeError, AssertionError, TypeError, ValueError, IndexError) as error:
-            raise Unsupported(f"PyTorch cannot decompose it: {error}".partition("\n")[0]) from None
+            kind = Varies if self.dimensions else Unsupported
+            raise kind(f"PyTorch cannot decompose it: {error}".partition("\n")[0]) from None
         finally:
             self._depth -= 1
+            if (shape_env := self.dimensions.shape_env) and shape_env.guards:
+                raise Varies(f"{operator} is decomposed only for {shape_env.guards[0].expr}")
         if results is NotImplemented:
             return results
         return _like(self, tree_map_only(torch.Tensor, recorder.value, results), result)
@@ -287,9 +327,12 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         # By identity. It holds the tensors, so that none is reused.
         self._values: dict[int, tuple[torch.Tensor, Value]] = {}
 
-    def fake(self, value: Value) -> torch.Tensor:
+    def fake(self, value: Value | Size) -> Any:
+        if isinstance(value, Size):
+            return self._writer.dimensions.symint(value)
         need(not value.fault or 0 in value.shape, value.fault)
-        tensor = torch.empty(value.shape, dtype=value.dtype, device=self._writer.device)
+        shape = tree_map_only(Size, self.fake, value.shape)
+        tensor = torch.empty(shape, dtype=value.dtype, device=self._writer.device)
         self._values[id(tensor)] = tensor, value
         return tensor
 
@@ -309,6 +352,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not any(isinstance(tensor, torch.Tensor) for tensor in tensors):
             return result
         args, kwargs = tree_map_only(torch.Tensor, self.value, (args, kwargs))
+        args, kwargs = tree_map_only(SYMBOLIC, self._writer.number, (args, kwargs))
         values = self._writer.write(func, args, kwargs, result)
         for tensor, value in zip(tensors, values if tensors is result else [values], strict=True):
             self._values[id(tensor)] = tensor, value
