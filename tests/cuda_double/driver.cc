@@ -145,9 +145,14 @@ void run_kernel(const CUfunc_st& function, const std::vector<CUdeviceptr>& addre
   clock_microseconds += 10;
   while (function.module_number == setting("CUDA_DOUBLE_HANG")) pause();
   std::vector<void*> parameters;
-  for (CUdeviceptr address : addresses) parameters.push_back(backing(address, 1));
-  if (function.module_number == setting("CUDA_DOUBLE_FAULT") ||
-      std::count(parameters.begin(), parameters.end(), nullptr) > 0) {
+  bool faults = function.module_number == setting("CUDA_DOUBLE_FAULT");
+  for (const CUdeviceptr address : addresses) {
+    // A small number is a dimension's extent, or an empty tensor's null pointer.
+    const bool is_number = address < 1 << 20;
+    parameters.push_back(is_number ? reinterpret_cast<void*>(address) : backing(address, 1));
+    faults |= !is_number && parameters.back() == nullptr;
+  }
+  if (faults) {
     cuda_double_control.sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
     return;
   }
