@@ -38,7 +38,14 @@ void account(Grid& grid, PhaseBarrier& barrier, int arrivals, int64_t bytes) {
   std::ranges::move(std::exchange(barrier.in_flight, {}), std::back_inserter(barrier.complete));
 }
 
-void arrive(Grid& grid, Lanes lanes) { account(grid, barrier_at(grid, lanes[0][0]), 1, 0); }
+// Those who wait for the phase go first, so that a slot is filled again as early as it may be.
+void arrive(Grid& grid, Lanes lanes) {
+  PhaseBarrier& barrier = barrier_at(grid, lanes[0][0]);
+  const uint32_t parity = barrier.parity;
+  account(grid, barrier, 1, 0);
+  if (barrier.parity != parity)
+    grid.wait_until([has_paused = false]() mutable { return std::exchange(has_paused, true); });
+}
 
 void arrive_expecting(Grid& grid, Lanes lanes) {
   account(grid, barrier_at(grid, lanes[0][0]), 1, static_cast<int32_t>(lanes[0][1]));

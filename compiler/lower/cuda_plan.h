@@ -11,7 +11,8 @@
 //   steps    if operands are staged, one serial loop over the reduction, with the copies inside it
 //   threads  the last varies fastest; at most one reduces
 //   inner    what a thread does: serial loops, then unrolled ones, then at most one vector loop
-// With `prefetch`, a further group of warps, the producers, makes the copies ahead of the threads.
+// With `prefetch`, a further group of warps, the producers, makes the copies ahead of the threads,
+// and either operand may give the instruction's rows.
 namespace opsmith::cuda {
 
 constexpr int64_t kWarp = 32;
