@@ -97,7 +97,7 @@ void plot_speeds(const TaskGroup& samples, const v1::Job& job) {
     rows.push_back({text_of({extents.begin(), extents.end()}), std::to_string(task->trials()),
                     readable_time(task->default_us()), readable_time(task->best_us()),
                     speed_up(task->default_us(), task->best_us()), nearness(*task),
-                    fmt::format("{:.1f}", gflops(task)),
+                    task->best_us() > 0 ? fmt::format("{:.1f}", gflops(task)) : "-",
                     std::string(std::lround(kLongestBar * gflops(task) / most), '#')});
   }
   print_with_limits(std::move(rows), job);
