@@ -126,6 +126,16 @@ TEST(CudaSpaces, AConvolutionHasBothTemplates) {
   EXPECT_THAT(spaces[1].knobs(), testing::Contains(testing::Field(&Knob::name, "tile")));
 }
 
+TEST(CudaDefaults, AreWinogradWhereItRepaysItsLaunches) {
+  const auto template_of = [](int batch) {
+    const std::string text = fmt::format(
+        "conv2d(f32[{},28,28,128], const f32[128,128,3,3], pads=1, layout=NHWC)", batch);
+    return spaces_for(parse_task(text).definition, parse_target("cuda:sm_90"))[0].name();
+  };
+  EXPECT_EQ(template_of(1), "direct");
+  EXPECT_EQ(template_of(8), "winograd");
+}
+
 TEST(CudaSpaces, RejectWhatPassesTheDevicesLimits) {
   const Space space = spaces_for(parse_task("matmul(f32[1024,1024], f32[1024,1024])").definition,
                                  parse_target("cuda:sm_75"))[0];

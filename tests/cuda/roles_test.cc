@@ -90,6 +90,16 @@ TEST(TensorMaps, FollowTheGapsOfAWindowOrAreRefused) {
   EXPECT_EQ(maps_in({2, 80, 256}), std::nullopt);
 }
 
+// As the plan asks for where a window has defeated them.
+TEST(TensorMaps, AreNotNeededByProducers) {
+  Device device = small_hopper();
+  device.target.features.erase("copy_engine");
+  const std::string task = "attention(f16[1,1,64,16], f16[1,1,72,16], f16[1,1,72,16])";
+  const std::string loops = to_string(with_producers(task, device.target, "attention"));
+  EXPECT_THAT(loops, testing::AllOf(HasSubstr("await_phase"), Not(HasSubstr("copy_box"))));
+  expect_right({"", task, "attention", 1, kProducers}, device.target, device);
+}
+
 TEST(CudaDefaults, PersistentBlocksCoverASquarePatchOfTiles) {
   const Program program =
       with_producers("matmul(f16[4096,4096], f16[4096,4096])", parse_target("cuda:sm_90"));
