@@ -1,4 +1,4 @@
-"""Times llama.cpp on the decoder's weights, by its own benchmark and with its own defaults."""
+"""Times llama.cpp on the decoder's weights, by its own benchmark and with flash attention."""
 
 import argparse
 import json
@@ -48,6 +48,7 @@ def report(arguments: argparse.Namespace, name: str, prompts: Sequence[int]) -> 
         convert(path, TYPES[name])
     lengths = ",".join(map(str, prompts))
     command = [arguments.llama_bench, "-m", path, "-t", str(arguments.threads), "-o", "json"]
+    command += ["-fa", "1", "--no-warmup"]
     for options in (f"-r 1 -p {lengths} -n 0", f"-r 2 -p 0 -n 32 -d {lengths}"):
         done = subprocess.run([*command, *options.split()], capture_output=True, check=True)
         for row in json.loads(done.stdout):
