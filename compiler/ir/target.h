@@ -19,9 +19,9 @@ struct Caches {
 struct CpuCosts;
 struct GpuCosts;
 
-// The machine that code is generated for. Everything but `threads`, `allow_tf32`, `has_wgmma` and
-// `caches` follows from the name, so a coordinator and its workers agree on spaces and schedules.
-// See compiler/codegen/targets.h.
+// The machine that code is generated for. Everything but `threads`, `allow_tf32`, `caches` and what
+// a GPU's driver cannot load follows from the name, so a coordinator and its workers agree on
+// spaces and schedules. See compiler/codegen/targets.h.
 struct Target {
   Backend backend = Backend::cpu;
   // An LLVM CPU name, perhaps with features added or taken away, or "sm_90".
@@ -32,13 +32,13 @@ struct Target {
   // Typical of the name, or the device's own where there is one. They guide a search and its
   // timing, so no space, default or lowering may read them.
   Caches caches;
+  // Instruction set extensions: by LLVM's names on a CPU, "copy_engine" and "mixed_wgmma" on a GPU.
+  std::set<std::string, std::less<>> features;
 
   // CPU.
   bool aarch64 = false;
   int vector_bytes = 16;
   int vector_registers = 16;
-  // Instruction set extensions, by LLVM's names.
-  std::set<std::string, std::less<>> features;
   const CpuCosts* cpu_costs = nullptr;
 
   // CUDA: 90 for sm_90, and the limits of that generation's largest chip.
