@@ -1,24 +1,16 @@
-"""Draws the ratios in the benchmarks' --json files. Needs matplotlib."""
+"""Draws the benchmarks' ratios."""
 
-import argparse
-import json
 from pathlib import Path
 
 from matplotlib import pyplot
+from paired import Result
 
 TICKS = [0.7, 1, 1.5, 2, 3, 5, 10]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output", type=Path)
-    parser.add_argument("results", nargs="+", metavar="LABEL=FILE", help="a label may repeat")
-    arguments = parser.parse_args()
-    series: dict[str, dict[str, list[float]]] = {}
-    for label, path in (each.split("=", 1) for each in arguments.results):
-        ratios = {row["name"]: row["ratio"] for row in json.loads(Path(path).read_text())}
-        series.setdefault(label, {}).update(ratios)
-
+def draw(results: dict[str, list[Result]], output: Path) -> None:
+    """Each list is one series of bars, under its label."""
+    series = {label: {row.name: row.ratio for row in rows} for label, rows in results.items()}
     names = list(next(iter(series.values())))
     figure, axes = pyplot.subplots(figsize=(11, 4), layout="constrained")
     width = 0.8 / len(series)
@@ -36,8 +28,4 @@ def main() -> None:
     axes.margins(x=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper center", ncols=len(series))
-    figure.savefig(arguments.output, dpi=100)
-
-
-if __name__ == "__main__":
-    main()
+    figure.savefig(output, dpi=100)

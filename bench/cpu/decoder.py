@@ -5,6 +5,7 @@ accuracy_level=4. `tokens` instead compares 128 greedy tokens with PyTorch's.
 """
 
 import argparse
+import functools
 import logging
 import tempfile
 import time
@@ -19,7 +20,7 @@ import opsmith
 import ort_peer
 from library import Array, aligned
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from paired import Call, Result, argument_parser, build_library, compare, report, verify
+from paired import Call, Result, argument_parser, build_library, compare, measure_all, verify
 
 PEER = "ONNX Runtime"
 PROMPTS = (64, 2048)
@@ -110,7 +111,7 @@ def measure(name: str, arguments: argparse.Namespace) -> list[Result]:
     results = []
     for prompt in PROMPTS:
         for kind, first, end in (("prefill", 0, prompt), ("decode", prompt, prompt + 1)):
-            label, tokens = f"{kind} {prompt}", text[first:end]
+            label, tokens = f"{name} {kind} {prompt}", text[first:end]
             sides = {"opsmith": ours.call(tokens, end), PEER: theirs.call(tokens, end)}
             if len(tokens) == max(PROMPTS):
                 result = compare(name, label, sides, [PEER], few_rounds, timer=time_once)
@@ -120,7 +121,7 @@ def measure(name: str, arguments: argparse.Namespace) -> list[Result]:
             rates = (
                 f"{side} {len(tokens) * 1e6 / us:.0f}" for side, us in result.microseconds.items()
             )
-            print(f"{name} {label}, tokens a second:", ", ".join(rates), flush=True)
+            print(f"{label}, tokens a second:", ", ".join(rates), flush=True)
             results.append(result)
     if arguments.llama_bench:
         decoder_llama.report(arguments, name, PROMPTS)
@@ -148,19 +149,24 @@ def compare_tokens(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, seconds=30)
+    parser = argument_parser(__doc__, seconds=30, resumable=True)
     parser.add_argument("--models", type=Path, default=Path("build/models"))
     parser.add_argument("--llama-bench", type=Path, help="that program, to time llama.cpp too")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*TOLERANCES, "tokens"}:
         parser.error(f"unknown names: {', '.join(sorted(unknown))}")
-    results = []
-    for name in arguments.names or TOLERANCES:
-        if name == "tokens":
-            compare_tokens(arguments)
-        else:
-            results += measure(name, arguments)
-    report(results, arguments.json)
+    if "tokens" in arguments.names:
+        compare_tokens(arguments)
+    cases = [
+        f"{name} {kind} {prompt}"
+        for name in arguments.names or TOLERANCES
+        for prompt in PROMPTS
+        for kind in ("prefill", "decode")
+        if name in TOLERANCES
+    ]
+    # A decoding step needs the cache that its prefill leaves.
+    of_model = functools.cache(lambda name: {row.name: row for row in measure(name, arguments)})
+    measure_all(cases, lambda case: of_model(case.split()[0])[case], arguments)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import openvino
 import openvino_peer
 import ort_peer
 from library import Array, aligned
-from paired import Result, argument_parser, build_library, compare, measure_all, verify
+from paired import UNTUNED, Result, argument_parser, build_library, compare, measure_all, verify
 
 EXPORTER = Path(__file__).parents[2] / "scripts/conformance/export_models.py"
 MODELS = ["resnet18", "resnet50", "mobilenet_v2", "bert", "whisper_encoder", "resnet18_qdq"]
@@ -52,7 +52,7 @@ def measure(name: str, arguments: argparse.Namespace) -> Result:
     ours = [aligned(np.zeros_like(output)) for output in theirs]
     workload = [str(path), *(f"--dim={dim}={size}" for dim, size in dims.items())]
     other_budgets = {f"tuned {n} s": n for n in arguments.also_seconds}
-    budgets = {"opsmith": arguments.seconds} | other_budgets
+    budgets = {"opsmith": arguments.seconds, UNTUNED: 0} | other_budgets
     sides = {}
     for side, seconds in budgets.items():
         with tempfile.TemporaryDirectory() as folder:

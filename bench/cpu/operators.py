@@ -12,7 +12,16 @@ import onnxruntime
 import ort_peer
 from library import Array
 from onednn_peer import OneDnn
-from paired import UNTUNED, Call, Result, argument_parser, build_library, compare, report, verify
+from paired import (
+    UNTUNED,
+    Call,
+    Result,
+    argument_parser,
+    build_library,
+    compare,
+    measure_all,
+    verify,
+)
 from workloads import Workload, read_suite
 
 # Of the largest output. bf16 results may differ by one step.
@@ -76,7 +85,7 @@ def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, seconds=10)
+    parser = argument_parser(__doc__, seconds=10, resumable=True)
     parser.add_argument("--suite", type=Path, default=Path(__file__).parents[1] / "suite.txt")
     parser.add_argument("--onednn", type=Path, required=True, help="where oneDNN 3 is installed")
     parser.add_argument("--avx2", action="store_true", help="hold opsmith and oneDNN to AVX2")
@@ -90,8 +99,8 @@ def main() -> None:
         arguments.options += " --target cpu:core-avx2"
     onednn = OneDnn(arguments.onednn)
     print(f"oneDNN {onednn.version}, ONNX Runtime {onnxruntime.__version__}")
-    suite = read_suite(arguments.suite, arguments.names)
-    report([measure(workload, onednn, arguments) for workload in suite], arguments.json)
+    suite = {workload.name: workload for workload in read_suite(arguments.suite, arguments.names)}
+    measure_all(suite, lambda name: measure(suite[name], onednn, arguments), arguments)
 
 
 if __name__ == "__main__":

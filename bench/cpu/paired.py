@@ -146,6 +146,10 @@ def _save(results: Iterable[Result], path: Path | None) -> None:
         path.write_text(json.dumps([asdict(result) for result in results], indent=1) + "\n")
 
 
+def load_results(path: Path) -> list[Result]:
+    return [Result(**row) for row in json.loads(path.read_text())]
+
+
 def report(results: list[Result], path: Path | None) -> None:
     for group in dict.fromkeys(result.group for result in results):
         members = [result for result in results if result.group == group]
@@ -171,8 +175,8 @@ def measure_all(
 ) -> None:
     """Saves each result as it comes, so that --resume can go on from there. Then reports."""
     path = arguments.json
-    saved = json.loads(path.read_text()) if arguments.resume and path and path.exists() else []
-    results = {row["name"]: Result(**row) for row in saved}
+    saved = load_results(path) if arguments.resume and path and path.exists() else []
+    results = {result.name: result for result in saved}
     for name in names:
         if name not in results:
             results[name] = measure(name)

@@ -15,7 +15,16 @@ import opsmith
 import ort_peer
 from library import Array, aligned
 from models import exported, random_input
-from paired import Call, Result, argument_parser, build_library, compare, measure_all, verify
+from paired import (
+    UNTUNED,
+    Call,
+    Result,
+    argument_parser,
+    build_library,
+    compare,
+    measure_all,
+    verify,
+)
 
 ONE_SHAPE = "one shape"
 PEER = "ONNX Runtime"
@@ -84,6 +93,7 @@ class Benchmark:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.ranged: dict[str, Any] = {}
+        self.untuned: Any = None
 
     def library(self, workload: str, dims: dict[str, str], seconds: int) -> Any:
         flags = [f"--dim={name}={value}" for name, value in dims.items()]
@@ -104,6 +114,7 @@ class Benchmark:
             ranges = {dim: f"{least}..{most}" for dim, (least, most) in family.ranges.items()}
             seconds = round(self.arguments.seconds * family.share)
             self.ranged = {name: self.library(workload, ranges, seconds)}
+            self.untuned = self.library(workload, ranges, 0)
         ours = self.ranged[name]
         extents = dict(zip(family.ranges, map(int, text.split("x")), strict=True))
         inputs = {
@@ -129,6 +140,7 @@ class Benchmark:
             )
         verify(case, ours(**inputs), np.asarray(theirs()), 1e-4)
         sides: dict[str, Call] = {"opsmith": functools.partial(ours, **inputs), side: theirs}
+        sides[UNTUNED] = functools.partial(self.untuned, **inputs)
         return compare(f"{name}:{rival}", case, sides, [side], self.arguments)
 
 

@@ -2,6 +2,8 @@
 
 import copy
 import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import opsmith
@@ -261,7 +263,8 @@ def test_what_cannot_be_tuned_says_why():
         tuned(nn.ReLU(), x.numpy())
 
 
-def test_the_manuals_examples(tmp_path, monkeypatch):
+def test_the_manuals_examples(tmp_path, monkeypatch, coordinator):
+    coordinator.add_worker()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     examples = [block.text for block in blocks("python") if "torch" in block.text]
     assert examples
@@ -269,4 +272,10 @@ def test_the_manuals_examples(tmp_path, monkeypatch):
     if "opsmith" not in torch.compiler.list_backends():
         torch._dynamo.register_backend(opsmith.torch_backend, "opsmith")
     for example in examples:
-        exec(re.sub(r'(time"?[=:] ?)5', r"\g<1>0.5", example), {})
+        quick = re.sub(r'(time"?[=:] ?)5', r"\g<1>0.5", example)
+        exec(quick.replace("127.0.0.1:7440", coordinator.address), {})
+
+    (program,) = (block.text for block in blocks("c") if block.page == "walkthrough.md")
+    (command,) = (block.text for block in blocks("sh") if block.text.startswith("cc main.c"))
+    Path("main.c").write_text(program)
+    assert subprocess.check_output(command, shell=True, text=True) == "4\n"
