@@ -92,11 +92,11 @@ Target cpu_target(const std::string& name) {
     require(has("sse4.1"), "cpu:{} is too old: opsmith needs SSE4.1", name);
     const bool wide = has("avx512vl") && has("avx512bw");
     return {.arch = cpu->name(),
+            .features = {cpu->features.begin(), cpu->features.end()},
             .vector_bytes = wide          ? 64
                             : has("avx2") ? 32
                                           : 16,
-            .vector_registers = wide ? 32 : 16,
-            .features = {cpu->features.begin(), cpu->features.end()}};
+            .vector_registers = wide ? 32 : 16};
   }
   if (name == kPlainAarch64 || llvm::AArch64::parseCpu(name)) return aarch64_target(name);
   throw InputError(

@@ -1,5 +1,7 @@
 // tasks, compile, run and check, through the real program.
 
+#include <fstream>
+
 #include "compiler/npy/npy.h"
 #include "tests/cuda_double/control.h"
 #include "tests/service/fixture.h"

@@ -266,14 +266,15 @@ def test_what_cannot_be_tuned_says_why():
 def test_the_manuals_examples(tmp_path, monkeypatch, coordinator):
     coordinator.add_worker()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    examples = [block.text for block in blocks("python") if "torch" in block.text]
+    examples = [block for block in blocks("python") if "torch" in block.text]
     assert examples
     # As the entry point of an installed package does.
     if "opsmith" not in torch.compiler.list_backends():
         torch._dynamo.register_backend(opsmith.torch_backend, "opsmith")
     for example in examples:
-        quick = re.sub(r'(time"?[=:] ?)5', r"\g<1>0.5", example)
-        exec(quick.replace("127.0.0.1:7440", coordinator.address), {})
+        quick = re.sub(r'(time"?[=:] ?)5', r"\g<1>0.5", example.text)
+        given = {"torch": torch, "model": nn.ReLU()} if example.page == "README.md" else {}
+        exec(quick.replace("127.0.0.1:7440", coordinator.address), given)
 
     (program,) = (block.text for block in blocks("c") if block.page == "walkthrough.md")
     (command,) = (block.text for block in blocks("sh") if block.text.startswith("cc main.c"))
