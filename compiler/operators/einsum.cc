@@ -162,7 +162,8 @@ class Einsum {
       for (const auto& [operand, labels] : factors) {
         Point source;
         for (size_t axis = 0; axis < labels.size(); ++axis)
-          source.push_back(operand.shape[axis] != 1 ? point[(kept + summed).find(labels[axis])] : 0);
+          source.push_back(operand.shape[axis] != 1 ? point[(kept + summed).find(labels[axis])]
+                                                    : 0);
         const Expr read = operand[source];
         const Expr term = is_8_bit(operand.dtype) ? cast(DType::i32, read) : widened(read);
         value = value ? value * term : term;
