@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/ir/operands.h"
+#include "compiler/ir/substitution.h"
 #include "compiler/lower/cpu_live_range.h"
 #include "compiler/lower/cpu_prefetch.h"
 #include "compiler/lower/cpu_stage.h"
@@ -254,6 +255,28 @@ Sequence with_corrections(const Definition& definition, const Schedule& schedule
   return sequence;
 }
 
+// A transform by a table reaches all the planes of a temporary at once. An odd number of rows keeps
+// them in different cache sets, and a fixed number makes their distances constants.
+void spread_planes(const Definition& definition, std::vector<Buffer>& buffers) {
+  for (int id = 0; id < buffers.size(); ++id) {
+    Shape& shape = buffers[id].type.shape;
+    const auto spans_planes = [&](const Buffer& table) {
+      return table.role == Role::table && shape.size() == 4 &&
+             table.type.shape.back() == shape[0] && shape[0] == shape[1];
+    };
+    // A gather takes its bounds from the shape.
+    const auto gathers = [&](const Kernel& kernel) {
+      return access_of(definition, kernel, id).gathered;
+    };
+    if ((buffers[id].role == Role::temporary || buffers[id].role == Role::local) &&
+        std::ranges::any_of(definition.buffers, spans_planes) &&
+        std::ranges::none_of(definition.kernels, gathers)) {
+      pad_rows(buffers[id].type);
+      shape[2] = shape[2].most() | 1;
+    }
+  }
+}
+
 }  // namespace
 
 Program lower_cpu(const Definition& definition, const Schedule& schedule,
@@ -266,11 +289,7 @@ Program lower_cpu(const Definition& definition, const Schedule& schedule,
       sequence.schedules[id].loops.push_back({axis, places[id].span(axis)});
   }
   Program program{lowered.buffers};
-  // A transform by a table reaches all the planes of a temporary at once.
-  const bool transforms = std::ranges::count(lowered.buffers, Role::table, &Buffer::role) != 0;
-  for (Buffer& buffer : program.buffers) {
-    if (transforms && buffer.role == Role::temporary) pad_rows(buffer.type);
-  }
+  spread_planes(lowered, program.buffers);
   std::vector<size_t> waiting;
   for (size_t id = 0; id < lowered.kernels.size(); ++id) {
     const bool at_load = runs_at_load(lowered, lowered.kernels[id]);
