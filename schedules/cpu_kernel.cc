@@ -1,6 +1,7 @@
 #include "schedules/cpu_kernel.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/base/arithmetic.h"
 #include "compiler/ir/costs.h"
@@ -17,6 +18,8 @@ constexpr int64_t kLongestUnrolledWindow = 11;
 constexpr int64_t kItemsPerThread = 12;
 // Below this many points, a hand-off to other threads costs more than it saves.
 constexpr double kLeastParallelPoints = 16384;
+// Over this many rows, transposing a panel takes a few percent of its products' time.
+constexpr int64_t kRowsForATurnedPanel = 512;
 
 // Builds the loop list from the inside out: each loop takes the next steps of its axis.
 class KernelTemplate {
@@ -43,8 +46,10 @@ class KernelTemplate {
     add_tile();
     if (tile_.panel_operand >= 0 && !kernel_.axes[tile_.vector_axis].reduces) {
       add_product_loops();
-    } else {
+    } else if (kernel_.body) {
       add_reduction(0);
+    } else {
+      add_strip();
     }
     add_rest(spatial_);
     std::reverse(schedule_.loops.begin(), schedule_.loops.end());
@@ -113,6 +118,29 @@ class KernelTemplate {
       add(tile_.row_axis, tile_.rows / covered_[tile_.row_axis], LoopKind::unroll);
     add(tile_.stack_axis, tile_.stack, LoopKind::unroll);
     add_rest(table_axes(definition_, kernel_), LoopKind::unroll);
+  }
+
+  // Where each lane reads another cache line, as in a transpose, the axis that runs along those
+  // lines goes around a strip of tiles, so that the lines are used up while they are in cache.
+  void add_strip() {
+    constexpr int64_t kSets = 64;
+    constexpr int64_t kLinesInASet = 4;
+    const int across = tile_.vector_axis;
+    if (across < 0 || !cut_.empty() || !table_axes(definition_, kernel_).empty()) return;
+    const int64_t line = costs_.line_bytes / byte_size(kernel_.epilogue->type);
+    for (const Index& position : read_positions(definition_, kernel_.epilogue)) {
+      const int64_t step = position.stride(across).value_or(0);
+      const auto along =
+          std::ranges::find_if(spatial_, [&](int axis) { return position.stride(axis) == 1; });
+      if (step < line || along == spatial_.end() || remaining(across) == 1) continue;
+      const int64_t sets = kSets / (step % line == 0 ? std::gcd(step / line, kSets) : 1);
+      const int64_t tiles =
+          knobs_.number("strip", {1, 2, 4, 8, 16, 1024},
+                        std::min<int64_t>(sets * kLinesInASet, 128) / covered_[across]);
+      add_block(across, ceil_div(remaining(across), tiles));
+      add_rest({*along});
+      return;
+    }
   }
 
   // Whether a factor is the same in every lane.
@@ -273,6 +301,13 @@ class KernelTemplate {
     const double streamed = keeps_panel ? rows_bytes : panel_bytes;
     int64_t preferred =
         keeps_panel && streamed < panel_bytes ? 1 : 1 + streamed / costs_.block_bytes / 2;
+    // Each block of rows copies the panel again, and this copy moves one element at a time.
+    if (keeps_panel && !is_known_at_load(definition_, operands_[panel]) &&
+        !is_contiguous_along(definition_, operands_[panel], columns)) {
+      int64_t height = 1;
+      for (const int axis : rows) height *= extent(axis);
+      preferred = std::min(preferred, ceil_div(height, kRowsForATurnedPanel));
+    }
     // Threads cannot share the loops inside a stage or a cut reduction, so they need blocks
     // outside.
     const bool in_passes = std::any_of(reducing_.begin(), reducing_.end(),

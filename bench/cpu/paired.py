@@ -58,13 +58,18 @@ def argument_parser(
 
 
 def build_library(
-    arguments: argparse.Namespace, workload: list[str], library: Path, threads: int, seconds: int
+    arguments: argparse.Namespace,
+    workload: list[str],
+    library: Path,
+    threads: int,
+    seconds: int,
+    tuning: Iterable[str] = (),
 ) -> None:
-    """Tunes from an empty log, then compiles."""
+    """Tunes from an empty log, with the further options `tuning`, then compiles."""
     common = [*workload, "--threads", str(threads), *shlex.split(arguments.options)]
     commands = [["compile", *common, "-o", str(library)]]
     if seconds:
-        commands.insert(0, ["tune", *common, "--time", f"{seconds}s"])
+        commands.insert(0, ["tune", *common, *tuning, "--time", f"{seconds}s"])
     for command in commands:
         # In the library's own folder, the default log starts empty.
         done = subprocess.run(

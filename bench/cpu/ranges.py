@@ -97,12 +97,13 @@ class Benchmark:
 
     def library(self, workload: str, dims: dict[str, str], seconds: int) -> Any:
         flags = [f"--dim={name}={value}" for name, value in dims.items()]
-        if not workload.endswith(".onnx"):
-            # It is timed alone, with its weights in cache.
-            flags.append("--weights=warm")
+        # A lone product is timed here with its weights in cache.
+        tuning = [] if workload.endswith(".onnx") else ["--weights=warm"]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.so"
-            build_library(self.arguments, [workload, *flags], path, self.arguments.threads, seconds)
+            build_library(
+                self.arguments, [workload, *flags], path, self.arguments.threads, seconds, tuning
+            )
             if workload.endswith(".onnx") and any(".." in flag for flag in flags):
                 model = onnx.load(workload)
                 weights = sum(len(tensor.raw_data) for tensor in model.graph.initializer)

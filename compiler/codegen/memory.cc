@@ -266,6 +266,16 @@ Value* Memory::gather(int buffer, Value* position, Value* enabled) {
   return nibble(buffer, gather_stored(buffer, builder_.CreateLShr(position, 1), enabled), position);
 }
 
+Value* Memory::gather_run(int buffer, Value* first, Value* enabled) {
+  llvm::Type* type = llvm::FixedVectorType::get(element_type(buffer), indices_.lanes());
+  const uint64_t align = byte_size(buffers_[buffer].type.dtype);
+  Value* pointer = builder_.CreateGEP(element_type(buffer), base(buffer), first);
+  if (!is_mask(enabled))
+    return to_value(buffer, load_pointer_if(buffer, pointer, type, align, enabled));
+  return to_value(buffer, builder_.CreateMaskedLoad(type, pointer, Align(align), enabled,
+                                                    llvm::Constant::getNullValue(type)));
+}
+
 Value* Memory::load_stored(int buffer, const Index& position, const std::vector<Bound>& bounds) {
   const TensorType& whole = buffers_[buffer].type;
   const bool safe = Bound{position, whole.bytes() / byte_size(whole.dtype)}.always();

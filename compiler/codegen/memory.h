@@ -28,6 +28,8 @@ class Memory {
   // `position` and `enabled` are values, scalar or vector. The result is unspecified where
   // disabled.
   llvm::Value* gather(int buffer, llvm::Value* position, llvm::Value* enabled);
+  // The same for a vector of whole bytes that lie side by side, from the scalar `first` on.
+  llvm::Value* gather_run(int buffer, llvm::Value* first, llvm::Value* enabled);
   // Every bound must vary by lane.
   void store(int buffer, const Index& position, llvm::Value* value,
              const std::vector<Bound>& bounds);

@@ -23,6 +23,9 @@ using llvm::Value;
 // Leaves room for tiles that overshoot a buffer.
 constexpr int64_t kMostElementsFor32Bits = int64_t{1} << 30;
 
+// One that holds any index as it is.
+bool is_wide_integer(DType type) { return type == DType::i32 || type == DType::i64; }
+
 bool fits_32_bits(const std::vector<Buffer>& buffers) {
   return std::all_of(buffers.begin(), buffers.end(), [](const Buffer& buffer) {
     return buffer.type.elements().most() < kMostElementsFor32Bits;
@@ -320,6 +323,21 @@ class RoutineGenerator {
     return choose(indices_.all_hold(*open), value, evaluate(node.args[1], computed));
   }
 
+  bool is_always_below(const ExprNode& index, const Size& extent) const {
+    return index.op == Op::index && is_wide_integer(index.type) &&
+           Bound{indices_.resolve(index.indices[0]), extent}.always();
+  }
+
+  // Whether the lanes of a gather follow one another along its last axis, as in an embedding.
+  bool takes_a_row(const ExprNode& gather, const std::vector<Value*>& args) const {
+    const ExprNode& last = *gather.args.back();
+    if (target_.backend != Backend::cpu || is_4_bit(buffers_[gather.buffer].type.dtype) ||
+        args.size() < 2 || last.op != Op::index || !is_wide_integer(last.type) ||
+        !is_vector(args.back()) || std::any_of(args.begin() + 1, args.end() - 1, is_vector))
+      return false;
+    return indices_.resolve(last.indices[0]).stride(indices_.lane_variable()) == 1;
+  }
+
   Value* compute_gather(const ExprNode& node, const std::vector<Value*>& args) {
     const TensorType& source = buffers_[node.buffer].type;
     const DType narrow =
@@ -337,11 +355,16 @@ class RoutineGenerator {
       Value* extent = number(compared, source.shape[dim]);
       Value* holds =
           builder_.CreateICmpULT(index, is_vector(index) ? indices_.spread(extent) : extent);
-      inside = apply(Op::logical_and, DType::boolean, {inside, holds});
+      if (!is_always_below(*node.args[dim + 1], source.shape[dim]))
+        inside = apply(Op::logical_and, DType::boolean, {inside, holds});
       position = apply(Op::mul, narrow, {position, number(narrow, source.shape[dim])});
       position = apply(Op::add, narrow, {position, emit_cast(builder_, index, compared, narrow)});
     }
-    Value* found = emit_lookup(builder_, target_, source, memory_.base(node.buffer), position);
+    Value* found =
+        takes_a_row(node, args)
+            ? memory_.gather_run(node.buffer, builder_.CreateExtractElement(position, uint64_t{0}),
+                                 inside)
+            : emit_lookup(builder_, target_, source, memory_.base(node.buffer), position);
     return choose(inside, found ? found : memory_.gather(node.buffer, position, inside), args[0]);
   }
 

@@ -120,6 +120,13 @@ Expr celu(Args x, Reader attributes) {
   return exponential_unit(x[0], alpha, x[0] / alpha);
 }
 
+// tanh(log(1 + e)) is n / (n + 2), where n is e * (e + 2). From 20 on that rounds to 1.
+Expr mish(Args x, Reader) {
+  const Expr e = unary(Op::exp, smaller(x[0], real(20)));
+  const Expr n = e * (e + real(2));
+  return x[0] * (n / (n + real(2)));
+}
+
 Expr shrink(Args args, Reader attributes) {
   const Expr& x = args[0];
   const Expr threshold = attributes.number("lambd", 0.5);
@@ -160,7 +167,7 @@ std::vector<Function> derived_functions() {
           one("is_inf", [](Args x, Reader) { return equal(absolute(x[0]), real(HUGE_VAL)); }),
           one("softsign", [](Args x, Reader) { return x[0] / (real(1) + absolute(x[0])); }),
           one("log_sigmoid", [](Args x, Reader) { return negated(soft_plus(negated(x[0]))); }),
-          one("mish", [](Args x, Reader) { return x[0] * unary(Op::tanh, soft_plus(x[0])); }),
+          one("mish", mish),
           one("elu", elu),
           one("selu", selu),
           one("celu", celu),

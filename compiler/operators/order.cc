@@ -88,7 +88,7 @@ Operand smallest_of_best_blocks(Builder& op, const Operand& keys, int64_t count)
         return keys.read_or({at[0], at[1] * size + within[0]}, last_key(keys));
       },
       [](const Point&, const Expr& least) { return least; });
-  const Operand best = merge_sort(op, minima, count);
+  const Operand best = smallest(op, minima, count);
   // In the row's order, which settles ties.
   const Operand blocks = reordered(op, best, merge_sort(op, best, count));
   const Operand columns = op.map("columns", axes_of({rows, count * size}), [&](const Point& at) {
@@ -185,7 +185,7 @@ Operand reordered(Builder& op, const Operand& matrix, const Operand& columns) {
 }
 
 Operand smallest(Builder& op, const Operand& keys, int64_t count) {
-  const bool few = keys.shape[1] > kRun && keys.shape[1] >= 64 * count;
+  const bool few = keys.shape[1] > 64 && keys.shape[1] >= 16 * count;
   return few ? smallest_of_best_blocks(op, keys, count) : merge_sort(op, keys, count);
 }
 

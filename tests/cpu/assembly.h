@@ -16,14 +16,18 @@ inline int occurrences(const std::string& text, const std::string& word) {
   return count;
 }
 
-// Of the default schedule's loops that are one basic block, the one with the most `instruction`s.
-inline std::string inner_loop(const std::string& task, const std::string& target_name,
-                              const std::string& instruction) {
+inline std::string default_assembly(const std::string& task, const std::string& target_name) {
   const Target target = parse_target(target_name);
   const Definition definition = parse_task(task).definition;
   const std::vector<Program> programs = {
       lower(definition, default_schedule(definition, target), target)};
-  std::istringstream lines(generate_code(programs, target, CodeFormat::assembly));
+  return generate_code(programs, target, CodeFormat::assembly);
+}
+
+// Of the default schedule's loops that are one basic block, the one with the most `instruction`s.
+inline std::string inner_loop(const std::string& task, const std::string& target_name,
+                              const std::string& instruction) {
+  std::istringstream lines(default_assembly(task, target_name));
   std::string best;
   std::string block;
   std::string label;

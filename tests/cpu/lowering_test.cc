@@ -54,6 +54,36 @@ TEST(Assembly, APaddedConvolutionTestsNothingInItsInnerLoop) {
   EXPECT_THAT(loop, Not(HasSubstr("cmov")));
 }
 
+TEST(Assembly, AnEmbeddingMovesWholeVectors) {
+  const std::string code = default_assembly("gather(f32[99,768], i64[64])", "cpu:znver3");
+  EXPECT_THAT(code, HasSubstr("vmovups"));
+  EXPECT_THAT(code, Not(testing::ContainsRegex("insertps|pextr|gather")));
+}
+
+TEST(Caches, ATransposeUsesUpTheLinesThatItReads) {
+  const Definition definition = parse_task("transpose(f32[3136,64])").definition;
+  const std::vector<Loop> loops =
+      default_schedule(definition, parse_target("cpu:znver3")).kernels.at(0).loops;
+  ASSERT_GE(loops.size(), 3);
+  // Strips of the 3136 rows, and then the 64 columns.
+  EXPECT_EQ(std::pair(loops[0].axis, loops[1].axis), std::pair(1, 0));
+  EXPECT_LE(loops[0].stride, 64);
+}
+
+TEST(Caches, WinogradsPlanesAreAnOddNumberOfLinesApart) {
+  const Target target = parse_target("cpu:znver3");
+  const Definition definition =
+      parse_task("conv2d(f32[1,32,32,128], const f32[128,128,3,3], pads=1, layout=NHWC)")
+          .definition;
+  std::vector<int64_t> lines;
+  for (const Buffer& buffer :
+       lower(definition, default_schedule(definition, target), target).buffers) {
+    if (buffer.name == "V" || buffer.name == "M")
+      lines.push_back(int64_t{buffer.type.shape[2] * buffer.type.shape[3]} / 16 % 2);
+  }
+  EXPECT_THAT(lines, testing::ElementsAre(1, 1));
+}
+
 TEST(Assembly, NarrowProductsUseDotInstructions) {
   const auto count = [](const char* task, const char* target, const char* instruction) {
     return occurrences(inner_loop(task, target, instruction), instruction);

@@ -115,9 +115,17 @@ TEST_P(BuiltIns, Reductions) {
   expect("argmin(u8[4], select_last_index=1)", {{"x", {1, 0, 0, 2}}}, {2});
 }
 
-// One run; runs that are merged; and the best blocks of a long row.
+TEST_P(BuiltIns, MishHoldsOverItsWholeRange) {
+  const Numbers x = {-80, -20, -1, -1e-3, 0, 0.5, 9, 20, 44, 3e38, kInf, NAN};
+  Numbers y;
+  for (const double each : x) y.push_back(each * std::tanh(std::log1p(std::exp(each))));
+  expect("mish(f32[12])", {{"x", x}}, y);
+}
+
+// One run; runs that are merged; the best blocks of a long row; and the best of those.
 TEST_P(BuiltIns, TopKIsAStableSortWithNanAsTheLargest) {
-  for (const auto& [length, k, largest] : {std::tuple(20, 20, 0), {530, 530, 1}, {777, 3, 1}}) {
+  for (const auto& [length, k, largest] :
+       {std::tuple(20, 20, 0), {530, 530, 1}, {777, 3, 1}, {2001, 4, 0}}) {
     Numbers x = drawn(length, 50);
     std::ranges::copy(Numbers{kInf, NAN, -kInf, -0.0, 0, 1e-40, -1e-40, -3e38}, x.begin() + 3);
     Numbers order(length);

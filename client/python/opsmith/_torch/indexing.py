@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
+from opsmith._torch.sizes import as_seen
 from opsmith._torch.writer import (
     Operand,
     Value,
@@ -62,6 +63,21 @@ def _place_of_shared_axes(indexed: Sequence[int]) -> int:
     return indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0
 
 
+def _stretches_lines(out: Value, x: Value, chosen: dict[int, Value]) -> bool:
+    """Whether the last axis is looked up by itself, and its lines are then used several times.
+
+    So it is in an upsampling. Whole lines are much faster to look up than elements.
+    """
+    *others, (axis, last) = chosen.items()
+    return (
+        axis == x.rank - 1 == out.rank - 1
+        and list(chosen) == list(range(min(chosen), x.rank))
+        and last.shape[-1:] == out.shape[-1:] == (math.prod(last.shape),)
+        and all(index.shape[-1:] == (1,) for _, index in others)
+        and as_seen(math.prod(out.shape[:-1])) > as_seen(math.prod(x.shape[:-1]))
+    )
+
+
 @translates("_unsafe_index.Tensor")
 def _look_up(w: Writer, out: Value, x: Value, given: Sequence[Value | None]) -> str:
     chosen = {axis: index for axis, index in enumerate(given) if index is not None}
@@ -78,6 +94,10 @@ def _look_up(w: Writer, out: Value, x: Value, given: Sequence[Value | None]) -> 
         forward = w.let(f"i32(where({index} < 0, {index} + {extent}, {index}))")
         own = zip(shared[rank - index.rank :], index.shape, strict=True)
         point.append(at(forward, (0 if size == 1 else name for name, size in own)))
+    if _stretches_lines(out, x, chosen):
+        line = f"{at(x, [*indices(x.rank - 1), point[-1]])} else 0"
+        lines = w.formula([*x.shape[:-1], out.shape[-1]], line)
+        return w.formula(out.shape, f"{at(lines, [*point[:-1], f'i{out.rank - 1}'])} else 0")
     return w.formula(out.shape, f"{at(x, point)} else 0")
 
 
