@@ -197,8 +197,10 @@ class KernelTemplate {
   int64_t choose_unroll(int deepest) {
     std::vector<int64_t> factors = {1, 2, 3, 4, 5, 7, 8};
     // Unrolled, the taps of a depthwise window share their loads, and so do the codes of a word.
-    int64_t preferred =
-        !broadcasts() && slides_along(deepest, tile_.row_axis) ? extent(deepest) : 1;
+    // Along the lanes they share none, but a loop over so few would cost more than they do.
+    const bool is_window = slides_along(deepest, tile_.row_axis) ||
+                           (slides_along(deepest, tile_.vector_axis) && extent(deepest) <= 5);
+    int64_t preferred = !broadcasts() && is_window ? extent(deepest) : 1;
     if (tile_.narrow) {
       factors = {1, 2, 4, 8, 16};
       preferred = dot_depth() > 1 ? 32 / dot_depth() : 8;
