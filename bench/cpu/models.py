@@ -48,7 +48,9 @@ def measure(name: str, arguments: argparse.Namespace) -> Result:
         each.name: random_input(each.name, each.type, each.shape) for each in session.get_inputs()
     }
     names = [each.name for each in session.get_outputs()]
-    theirs = [aligned(output) for output in session.run(names, inputs)]
+    is_quantised = name.endswith("_qdq")
+    judge = ort_peer.unfused_session(path) if is_quantised else session
+    theirs = [aligned(output) for output in judge.run(names, inputs)]
     ours = [aligned(np.zeros_like(output)) for output in theirs]
     workload = [str(path), *(f"--dim={dim}={size}" for dim, size in dims.items())]
     other_budgets = {f"tuned {n} s": n for n in arguments.also_seconds}
@@ -60,7 +62,7 @@ def measure(name: str, arguments: argparse.Namespace) -> Result:
             build_library(arguments, workload, compiled, arguments.threads, seconds)
             sides[side] = library.load(compiled, [], list(inputs.values()), ours)
         for actual, expected in zip(ours, theirs, strict=True):
-            verify(name, actual, expected, 0.03 if name.endswith("_qdq") else 1e-4)
+            verify(name, actual, expected, 0.03 if is_quantised else 1e-4)
     sides["ONNX Runtime"] = ort_peer.bind(session, inputs, dict(zip(names, theirs, strict=True)))
     sides["OpenVINO"] = openvino_peer.prepare(
         openvino.Core().read_model(path), inputs, arguments.threads

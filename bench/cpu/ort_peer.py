@@ -26,6 +26,13 @@ def session(model: Path | bytes, threads: int, dims: dict[str, int]) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def unfused_session(model: Path) -> Any:
+    """Runs a QDQ model in floats. Without VNNI, the integer kernels that it fuses can saturate."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 def bind(loaded: Any, inputs: dict[str, Array], outputs: dict[str, Array]) -> Callable[[], object]:
     """A call that fills `outputs` in place."""
     binding = loaded.io_binding()
