@@ -131,7 +131,8 @@ class AttentionBuilder {
         transposed_(parameters.at("transposed") != 0),
         narrow_(parameters.at("narrow") != 0),
         skips_(parameters.at("skips") != 0),
-        turns_masks_(parameters.at("turns_masks") != 0) {
+        turns_masks_(parameters.at("turns_masks") != 0),
+        copies_parts_(parameters.at("copies_parts") != 0) {
     const auto innermost = form_.queries.begin() + parameters.at("query_axis");
     std::rotate(innermost, innermost + 1, form_.queries.end());
   }
@@ -360,6 +361,11 @@ class AttentionBuilder {
                       wide(weight) * wide(if_exists(form_.v, 0)));
     live_.reset();
     if (parts_ > 1 && form_.has_softmax) {
+      if (copies_parts_) {
+        largest = map("part_largest", rows, largest);
+        total = map("part_total", rows, total);
+        sum = map("part_sums", rows + form_.columns, sum);
+      }
       const Expr overall = reduce("all_largest", whole_rows, Reducer::max, parts, largest);
       const Expr share =
           map("shares", whole_rows + parts, unary(Op::exp_or_zero, largest - overall));
@@ -410,6 +416,8 @@ class AttentionBuilder {
   // order.
   bool skips_;
   bool turns_masks_;
+  // Whether a part's results leave it as copies. A CPU runs a softmax online only in local buffers.
+  bool copies_parts_;
   // What the kernels that are added get, over the form's axes.
   std::optional<LiveRange> live_;
 };
@@ -439,6 +447,8 @@ Offer::Choice parts_for(const AttentionForm& form, const Target& target) {
   for (int64_t parts = 2; parts <= 128 && parts * kLeastKeys <= points_in(form, {form.key}) &&
                           blocks * parts <= 8 * workers && workers > 1;
        parts *= 2) {
+    // On a CPU, parts of unequal lengths would not stop at the keys that exist.
+    if (cpu && form.exists && points_in(form, {form.key}) % parts != 0) break;
     choice.values.push_back(parts);
     const int64_t before = blocks * parts / 2;
     // A GPU gives many queries smaller blocks instead, which needs no second launch.
@@ -472,14 +482,14 @@ std::optional<Offer> offer(const Definition& definition, const Target& target) {
       Offer::Use::by_default,
       {parts_for(*form, target), transposed, settled("narrow", !cpu && form->rounds_weights),
        settled("query_axis", longest.base() - 1 - form->queries.begin()), settled("skips", skips),
-       settled("turns_masks", turns_masks)}};
+       settled("turns_masks", turns_masks), settled("copies_parts", cpu)}};
 }
 
 }  // namespace
 
 extern const Algorithm kAttention{
     "attention",
-    {"parts", "transposed", "narrow", "query_axis", "skips", "turns_masks"},
+    {"parts", "transposed", "narrow", "query_axis", "skips", "turns_masks", "copies_parts"},
     rewrite_attention,
     offer};
 

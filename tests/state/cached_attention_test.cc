@@ -10,7 +10,7 @@
 namespace opsmith {
 namespace {
 
-constexpr int64_t kKeys = 261;
+constexpr int64_t kKeys = 262;
 const std::vector<Config> kConfigs = {
     {{"parts", "1"}, {"transposed", "1"}, {"shared_block", "16"}, {"inner_block", "32"}},
     {{"parts", "2"}, {"transposed", "0"}, {"shared_block", "3"}, {"inner_block", "32"}}};
@@ -87,6 +87,18 @@ TEST(CachedAttention, StopsAtTheLengthAndTakesNoOtherPassOverTheCache) {
       return std::ranges::count(routine.parameters, 2) != 0;
     };
     EXPECT_EQ(std::ranges::count_if(program.routines, reads_values), 1);
+  }
+}
+
+TEST(CachedAttention, StopsAtTheLengthWhenThreadsShareTheKeys) {
+  const Target target = test_device("cpu", 2).target;
+  for (const int keys : {2176, 2177}) {
+    const Task task = parse_task(fmt::format(
+        "attention(f32[1,9,1,64], f32[1,3,{0},64], f32[1,3,{0},64], lengths=i32[1])", keys));
+    const Schedule schedule = default_schedule(task.definition, target);
+    const std::string loops = to_string(lower(task.definition, schedule, target));
+    EXPECT_THAT(loops, testing::HasSubstr("let stop")) << keys;
+    EXPECT_EQ(loops.find("let part") != std::string::npos, keys == 2176);
   }
 }
 
