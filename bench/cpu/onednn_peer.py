@@ -20,6 +20,8 @@ SOFTMAXES = {"softmax": 0x30000, "log_softmax": 0x30001}
 
 Call = Callable[[], object]
 
+UNIMPLEMENTED = 3
+
 
 class Argument(ctypes.Structure):
     _fields_ = (("slot", c_int), ("memory", c_void_p))
@@ -43,7 +45,9 @@ class OneDnn:
     def _make(self, function: str, *arguments: Any) -> c_void_p:
         handle = c_void_p()
         if status := self.dnnl["dnnl_" + function](byref(handle), *arguments):
-            raise RuntimeError(f"dnnl_{function} returned {status}")
+            raise (NotImplementedError if status == UNIMPLEMENTED else RuntimeError)(
+                f"dnnl_{function} returned {status}"
+            )
         return handle
 
     def _describe(self, array: Array, any_layout: bool = False) -> c_void_p:

@@ -4,13 +4,14 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import library
 import numpy as np
 import onnxruntime
 import ort_peer
-from library import Array
+from library import Array, aligned
 from onednn_peer import OneDnn
 from paired import (
     UNTUNED,
@@ -52,6 +53,14 @@ def opsmith_call(
         return library.load(path, *workload.by_kind(), [result])
 
 
+def exact_sums(workload: Workload, onednn: OneDnn) -> Array:
+    """In f32, which holds them. Without VNNI, the peers' 8-bit kernels saturate."""
+    wide = replace(workload, operands=[aligned(x.astype(np.float32)) for x in workload.operands])
+    result = wide.empty_result()
+    onednn.prepare(wide, result)()
+    return result
+
+
 def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -> Result:
     threads, seconds = arguments.threads, arguments.seconds
     builders: dict[str, Callable[[Array], Call]] = {
@@ -75,12 +84,10 @@ def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -
     ours = results["opsmith"]
     for side in rivals:
         sides[side]()
-        verify(
-            f"{workload.name} against {side}",
-            ours,
-            results[side],
-            TOLERANCES[np.dtype(ours.dtype).name],
-        )
+        expected = exact_sums(workload, onednn) if ours.dtype == np.int32 else results[side]
+        verify(f"{workload.name} against {side}", ours, expected, TOLERANCES[ours.dtype.name])
+        if not np.array_equal(results[side], expected):
+            print(f"{workload.name:14} {side}'s result is not exact")
     return compare(workload.group, workload.name, sides, rivals, arguments)
 
 

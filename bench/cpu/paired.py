@@ -183,7 +183,11 @@ def measure_all(
     saved = load_results(path) if arguments.resume and path and path.exists() else []
     results = {result.name: result for result in saved}
     for name in names:
-        if name not in results:
+        if name in results:
+            continue
+        try:
             results[name] = measure(name)
-            _save(results.values(), path)
+        except NotImplementedError as error:
+            print(f"{name:14} is left out, since its peer has no kernel for this CPU: {error}")
+        _save(results.values(), path)
     report(list(results.values()), path)
