@@ -18,8 +18,9 @@ HEADLINES = [
     ("MiniLM, one library for 1 to 512 tokens", "ranges", "minilm:peer"),
     ("SmolLM2 in 4 bits, decoding", "decoder", "u4 decode 64"),
     ("3x3 convolutions, by Winograd's algorithm", "operators", "conv3x3"),
-    ("Other convolutions", "operators", "conv"),
+    ("Nine other convolutions, two of them by Winograd's", "operators", "conv"),
     ("Matrix products", "operators", "matmul"),
+    ("Softmax and layer norm", "operators", "rows"),
     ("Attention", "fusion", "attention"),
 ]
 

@@ -16,6 +16,8 @@ namespace {
 // Keeps a task's candidates quick to compile.
 constexpr size_t kMaxChainNodes = 64;
 constexpr int kMaxChainProducts = 3;
+// In elements: too many for a core's own cache.
+constexpr int64_t kLargeFactor = 1 << 18;
 
 // What a group does, by its kernels. Later kinds outweigh earlier ones.
 enum class Work {
@@ -270,6 +272,10 @@ class Joiner {
     // Attention takes in what lies between its two products, and heads that are repeated.
     if (streams > 0) {
       if (link.work == Work::moves) return through_view && size > link.largest_input;
+      // An MLP whose weights come with each call: every block of rows would read them again.
+      if (link.work == Work::streams && !has_reduction(end) &&
+          link.largest_input > std::max(size, kLargeFactor))
+        return false;
       const bool is_multiplied = user.work != Work::streams || feeds_product(link, user);
       return link.follows_stream && streams == 1 && is_multiplied;
     }

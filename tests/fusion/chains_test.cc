@@ -70,6 +70,7 @@ TEST(Chains, LeaveApartWhatBlocksCannotHelp) {
   // Each block would read weights that are larger than the tensor that it keeps in cache.
   EXPECT_EQ(tasks_in("matmul(relu(matmul(f32[4,16], const f32[16,64])), const f32[64,16])").size(),
             2);
+  EXPECT_EQ(tasks_in("matmul(relu(matmul(f32[64,512], f32[512,2048])), f32[2048,512])").size(), 2);
   EXPECT_EQ(tasks_in("matmul(layer_norm(f32[40,16]), const f32[16,8])").size(), 2);
 }
 
