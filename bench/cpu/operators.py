@@ -82,9 +82,10 @@ def measure(workload: Workload, onednn: OneDnn, arguments: argparse.Namespace) -
     results = {side: workload.empty_result() for side in builders}
     sides = {side: build(results[side]) for side, build in builders.items()}
     ours = results["opsmith"]
+    exact = exact_sums(workload, onednn) if ours.dtype == np.int32 else None
     for side in rivals:
         sides[side]()
-        expected = exact_sums(workload, onednn) if ours.dtype == np.int32 else results[side]
+        expected = results[side] if exact is None else exact
         verify(f"{workload.name} against {side}", ours, expected, TOLERANCES[ours.dtype.name])
         if not np.array_equal(results[side], expected):
             print(f"{workload.name:14} {side}'s result is not exact")
